@@ -1,0 +1,58 @@
+"""PyTorch dataset base classes for which ``num_workers > 0`` just works."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from mpdata.errors import ArgumentError, MpdataError, ReadError, RecordError, TransferError
+
+if TYPE_CHECKING:
+    from mpdata.datasets.audio import AudioChunkDataset
+    from mpdata.datasets.base import LazyFileDataset
+    from mpdata.datasets.images import ImageListDataset
+    from mpdata.formats.mu_law import mu_law_decode, mu_law_encode
+    from mpdata.process.proxy import lazy
+    from mpdata.process.records import Records
+    from mpdata.process.safe import worker_safe
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ArgumentError",
+    "AudioChunkDataset",
+    "ImageListDataset",
+    "LazyFileDataset",
+    "MpdataError",
+    "ReadError",
+    "RecordError",
+    "Records",
+    "TransferError",
+    "lazy",
+    "mu_law_decode",
+    "mu_law_encode",
+    "worker_safe",
+]
+
+# Names load on first use, so that `import mpdata` does not import torch.
+_MODULES = {
+    "AudioChunkDataset": "datasets.audio",
+    "ImageListDataset": "datasets.images",
+    "LazyFileDataset": "datasets.base",
+    "Records": "process.records",
+    "lazy": "process.proxy",
+    "mu_law_decode": "formats.mu_law",
+    "mu_law_encode": "formats.mu_law",
+    "worker_safe": "process.safe",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'mpdata' has no attribute {name!r}")
+        value = getattr(importlib.import_module(f"mpdata.{_MODULES[name]}"), name)
+        globals()[name] = value
+        return value
+
+
+def __dir__() -> list[str]:
+    return __all__

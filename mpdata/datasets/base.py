@@ -1,0 +1,124 @@
+"""The base class of every mpdata dataset."""
+
+import operator
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any, SupportsIndex, TypeVar
+
+import numpy as np
+from torch.utils.data import Dataset
+
+from mpdata.datasets import seeds
+from mpdata.errors import ArgumentError, ReadError, unreadable, whole_number
+from mpdata.process import openers
+from mpdata.process.epoch import Epoch
+from mpdata.process.handles import Handles
+from mpdata.process.records import Records
+from mpdata.process.safe import close_lazy_handles, protect
+from mpdata.process.transfer import shallow_copy
+
+AnyPath = str | os.PathLike[str]
+Self = TypeVar("Self", bound="LazyFileDataset")
+
+
+class LazyFileDataset(Dataset[Any]):
+    """A dataset that keeps paths, and opens each file in the process that reads it.
+
+    A subclass owes ``__getitem__``, and ``__len__`` unless there is one item per path. It may be
+    defined anywhere, and may hold lambdas, dot-dicts and open read-only files. It need not call
+    ``super().__init__()``.
+
+    Args:
+        paths: One path or an iterable of them. Nothing is opened yet.
+        seed: Makes ``rng(index)`` depend on the seed, the epoch and the index alone.
+    """
+
+    paths: Sequence[str] = ()
+    _seed: int | None = None
+    _handles: Handles
+    _epoch: Epoch
+    _folder: str
+
+    def __new__(cls: type[Self], *args: Any, **kwargs: Any) -> Self:
+        # Not in __init__, which an existing class that only changed its base never calls.
+        self = super().__new__(cls)
+        vars(self).update(_handles=Handles(), _epoch=Epoch(), _folder=os.getcwd())
+        return protect(self)
+
+    def __init__(self, paths: AnyPath | Iterable[AnyPath] = (), *, seed: int | None = None) -> None:
+        if seed is not None:
+            self._seed = whole_number("seed", seed, minimum=0)
+        if isinstance(paths, str | bytes | os.PathLike):
+            paths = [paths]
+        try:
+            absolute = [os.path.abspath(os.fsdecode(path)) for path in paths]
+        except TypeError as error:
+            raise ArgumentError(f"paths must be a path or an iterable of paths: {error}") from None
+        # An existing class may have its own `paths`, set before it calls this with no argument.
+        if absolute:
+            self.paths = Records.from_columns({"path": absolute}).column("path")
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def handle(self, key: SupportsIndex | AnyPath = 0) -> Any:
+        """This process's open handle for an index into ``paths``, or for a path.
+
+        It is opened on first use and never pickled. Call this for each item rather than keep the
+        result; one that you do hold stays valid until ``close()`` or a fork. Seek before you
+        read, since a handle may be new or used.
+        """
+        if isinstance(key, str | os.PathLike):
+            path, where = os.fspath(key), ""
+        else:
+            path, where = os.fspath(self.paths[operator.index(key)]), f" (paths[{key}])"
+        try:
+            return self._handles.get(path, self._open, path)
+        except Exception as error:
+            named = error if isinstance(error, ReadError) else unreadable(path, error)
+            raise ReadError(f"{named}{where}", path) from error
+
+    def _open(self, path: str) -> Any:
+        return self.open_file(os.path.join(self._folder, path))
+
+    def open_file(self, path: str) -> Any:
+        """Open one file for reading. Override this to choose how.
+
+        The default goes by suffix: HDF5, npz, npy (mapped), zip, tar, audio, LMDB or SQLite.
+        Anything else is opened as a binary file.
+        """
+        return openers.open_by_suffix(path)
+
+    def rng(self, index: SupportsIndex) -> np.random.Generator:
+        """A random generator for one item.
+
+        Without a seed it follows ``torch.manual_seed`` and differs by call, worker and epoch.
+        With one it depends on the seed, the epoch and the index alone.
+        """
+        index = operator.index(index)
+        return np.random.default_rng(self._random(index + len(self) if index < 0 else index, "rng"))
+
+    def _random(self, index: int, purpose: str) -> int:
+        """64 random bits for an item. Different purposes get unrelated bits."""
+        seed = seeds.draw() if self._seed is None else self._seed
+        return seeds.mix(purpose, seed, self._epoch.get(), index)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Set the epoch that ``rng`` depends on, here and in running workers."""
+        self._epoch.set(whole_number("epoch", epoch, minimum=0))
+
+    def close(self) -> None:
+        """Close this process's handles, those of ``lazy`` attributes too. The next read reopens."""
+        self._handles.close()
+        close_lazy_handles(self)
+
+    def __enter__(self: Self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __copy__(self: Self) -> Self:
+        twin = shallow_copy(self)
+        vars(twin).update(_handles=Handles(), _epoch=Epoch(self._epoch.get()))
+        return twin

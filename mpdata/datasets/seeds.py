@@ -1,0 +1,42 @@
+"""Random bits for items."""
+
+import contextlib
+import hashlib
+import os
+import random
+import threading
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+# One lock per pid: a forked child must not wait for a thread that exists only in its parent.
+_locks: dict[int, threading.RLock] = {}
+
+
+def mix(purpose: str, *numbers: int) -> int:
+    """64 well-mixed bits that depend on the arguments alone, on every platform."""
+    digest = hashlib.blake2b(f"{purpose}{numbers}".encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little")
+
+
+def draw() -> int:
+    """A number from torch's global generator, which the loader seeds for each worker and pass."""
+    return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+
+
+@contextlib.contextmanager
+def seeded_globals(seed: int) -> Iterator[None]:
+    """Seed the global generators of Python, numpy and torch (CPU), then put them back."""
+    with _locks.setdefault(os.getpid(), threading.RLock()):
+        before = random.getstate(), np.random.get_state(), torch.get_rng_state()
+        # All three are Mersenne Twisters, so equal seeds would give related streams.
+        random.seed(seed)
+        np.random.seed(seed >> 32)
+        torch.default_generator.manual_seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(before[0])
+            np.random.set_state(before[1])
+            torch.set_rng_state(before[2])

@@ -1,0 +1,1 @@
+"""Handles, transfer to workers, shared records and epochs. Nothing here imports torch."""

@@ -1,0 +1,61 @@
+"""Ways to run a dataset in real workers, and a program in a real interpreter."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from torch.utils.data import DataLoader
+
+ROOT = Path(__file__).resolve().parents[1]
+START_METHODS = sorted(multiprocessing.get_all_start_methods())
+# The cheapest way to get real workers, for tests that are not about the start method.
+QUICK = "fork" if sys.platform == "linux" else "spawn"
+# The cheapest start method that pickles the dataset.
+PICKLING = "forkserver" if "forkserver" in START_METHODS else "spawn"
+
+needs_fork = pytest.mark.skipif("fork" not in START_METHODS, reason="this platform cannot fork")
+
+
+def as_is(item):
+    return item
+
+
+def loader(dataset, method, workers=2, **options):
+    """The stock loader. It yields single items unless the options say otherwise."""
+    if "batch_size" not in options and "batch_sampler" not in options:
+        options = {"batch_size": None, "collate_fn": as_is, **options}
+    if method is not None:
+        options = {"num_workers": workers, "timeout": 120, **options}
+    return DataLoader(dataset, multiprocessing_context=method, **options)
+
+
+def load(dataset, method, workers=2, **options):
+    return list(loader(dataset, method, workers, **options))
+
+
+def python(*args, cwd=None, env=None, check=True, timeout=200):
+    """Run a new interpreter that can import this checkout."""
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    result = subprocess.run(
+        [sys.executable, *map(str, args)],
+        cwd=cwd,
+        env={**os.environ, "PYTHONPATH": path, "PYTHONUTF8": "1", **(env or {})},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        timeout=timeout,
+    )
+    assert not check or result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+def script(folder, source, *args, **options):
+    """Run source text as the main script, in ``folder``."""
+    path = folder / "main.py"
+    path.write_text(textwrap.dedent(source), encoding="utf-8")
+    return python(path, *args, cwd=folder, **options)
