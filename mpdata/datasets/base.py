@@ -14,7 +14,8 @@ from mpdata.process import openers
 from mpdata.process.epoch import Epoch
 from mpdata.process.handles import Handles
 from mpdata.process.records import Records
-from mpdata.process.safe import close_lazy_handles, protect
+from mpdata.process.registry import protect
+from mpdata.process.safe import close_lazy_handles
 from mpdata.process.transfer import shallow_copy
 
 AnyPath = str | os.PathLike[str]

@@ -1,0 +1,98 @@
+"""Send classes and functions that another process cannot import."""
+
+import ast
+import functools
+import pickle
+import sys
+import tokenize
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+# Classes that this process has in full. cloudpickle would overwrite their methods with copies.
+_complete: "weakref.WeakSet[type]" = weakref.WeakSet()
+
+
+def in_main(definition: Any) -> bool:
+    """Whether a class or function can be found by its name in ``__main__``."""
+    if getattr(definition, "__module__", None) not in ("__main__", "__mp_main__"):
+        return False
+    return _find(getattr(definition, "__qualname__", "<>")) is definition
+
+
+def reimported(definition: Any) -> bool:
+    """Whether a spawned process defines this again when it imports the main script."""
+    main = sys.modules["__main__"]
+    module = getattr(getattr(main, "__spec__", None), "name", "")
+    # multiprocessing skips a package's __main__.py, and a notebook has no file.
+    if not in_main(definition) or module.rpartition(".")[2] == "__main__":
+        return False
+    guarded = _guarded_names(getattr(main, "__file__", None))
+    return guarded is not None and definition.__qualname__.partition(".")[0] not in guarded
+
+
+@functools.cache
+def _guarded_names(path: str | None) -> set[str] | None:
+    """The names that a script defines only when it is the main one. None if it has no file."""
+    if path is None:
+        return None
+    try:
+        with tokenize.open(path) as file:
+            tree = ast.parse(file.read())
+    except (OSError, SyntaxError, ValueError):
+        return None
+    names = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Global):
+            names.update(node.names)
+        elif isinstance(node, ast.If) and "__main__" in ast.dump(node.test):
+            for inner in ast.walk(node):
+                if isinstance(inner, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
+                    names.add(inner.name)
+                elif isinstance(inner, ast.Name) and isinstance(inner.ctx, ast.Store):
+                    names.add(inner.id)
+    return names
+
+
+def _find(qualname: str) -> Any:
+    found: Any = sys.modules["__main__"]
+    for name in qualname.split("."):
+        found = getattr(found, name, None)
+    return found
+
+
+def from_main(qualname: str, copy: bytes | None) -> Any:
+    """The loading program's own definition, as pickle would give, or else the stored copy."""
+    found = _find(qualname)
+    if found is None and copy is None:
+        raise AttributeError(f"{qualname} is not defined in this program. Define or import it.")
+    return pickle.loads(copy or b"") if found is None else found
+
+
+def by_value(cls: type, reduced: tuple[Any, ...], publish: bool) -> tuple[Any, ...]:
+    """cloudpickle's reduction of a class, changed to end in ``fill_class``."""
+    _complete.add(cls)
+    make, args, state, _, _, fill = reduced
+    return make, args, (fill, state, cls.__qualname__, publish), None, None, fill_class
+
+
+def fill_class(cls: type, parts: tuple[Any, ...]) -> None:
+    fill, state, qualname, publish = parts
+    if cls not in _complete:
+        fill(cls, state)
+        cls.__qualname__ = qualname
+        _complete.add(cls)
+    # An item of this class is pickled by name on its way back. If that fails, the loader waits
+    # for ever.
+    if publish and "." not in qualname:
+        setattr(sys.modules["__main__"], qualname, cls)
+
+
+def cached_function(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    return functools.lru_cache(**options)(function)
+
+
+def cached_property(function: Callable[..., Any], name: str) -> Any:
+    made = functools.cached_property(function)
+    made.attrname = name
+    return made

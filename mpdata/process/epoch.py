@@ -1,0 +1,41 @@
+"""The one number that a parent can change in its running workers."""
+
+import os
+from typing import Any
+
+from mpdata.process import shared
+
+
+class Epoch:
+    """A number that a process sets, and that the processes it started follow.
+
+    A process that sets it, or starts workers of its own, stops following. So the ranks of a
+    distributed job do not move each other's workers.
+    """
+
+    def __init__(self, value: int = 0, block: shared.Block | None = None) -> None:
+        self._block = block
+        self._cell: Any = [value] if block is None else block.view.cast("q")
+        self._owner: int | None = None
+
+    def get(self) -> int:
+        return self._cell[0]
+
+    def set(self, value: int) -> None:
+        if self._owner != os.getpid():
+            self._block, self._cell = None, [0]
+        self._cell[0] = value
+
+    def share(self) -> None:
+        """Move the number to a cell of this process's own, before a worker starts."""
+        if self._owner != os.getpid():
+            self._block = shared.share(memoryview(bytearray(8)))
+            cell = self._block.view.cast("q")
+            cell[0] = self.get()
+            self._cell, self._owner = cell, os.getpid()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if shared.launching() is None:
+            return Epoch, (self.get(),)
+        self.share()
+        return Epoch, (0, self._block)

@@ -1,0 +1,157 @@
+"""The one bounded cache of open handles in each process.
+
+Each thread gets its own handle, because a seek and a read from two threads would interleave.
+Eviction only lets go of a handle: one that a caller still holds stays open until they let go too.
+"""
+
+import ast
+import contextlib
+import itertools
+import os
+import re
+import sys
+import tarfile
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from mpdata.process import openers
+from mpdata.process.kinds import kind_of
+
+# A thread may seek through one call and read through the next, so it always keeps its last few.
+KEPT_PER_THREAD = 4
+
+Slot = tuple[int, Hashable, int]  # owner, key, thread
+
+# Each use of these is one atomic step, so there is no lock for a fork to inherit.
+_cache: "OrderedDict[Slot, Any]" = OrderedDict()
+_evicted: "weakref.WeakValueDictionary[Slot, Any]" = weakref.WeakValueDictionary()
+_inherited: list[Any] = []
+_owners = itertools.count()
+_pid = os.getpid()
+
+
+class Handles:
+    """The handles of one owner. A pickle or a copy of it is empty."""
+
+    def __init__(self) -> None:
+        self._owner = next(_owners)
+        self._used = False
+
+    def get(self, key: Hashable, opener: Callable[..., Any], *args: Any) -> Any:
+        """This process's and thread's handle for the key, from ``opener(*args)`` if it is new."""
+        if _pid != os.getpid():
+            forget_inherited()
+        slot = (self._owner, key, threading.get_ident())
+        try:
+            _cache.move_to_end(slot)
+            return _cache[slot]
+        except KeyError:
+            pass
+        self._used = True
+        handle = _evicted.pop(slot, None)
+        if handle is None:
+            handle = _open(slot, opener, args)
+        _cache[slot] = handle
+        _trim()
+        return handle
+
+    def close(self) -> None:
+        """Close this owner's handles in this process."""
+        for handle in self.release():
+            # Datasets share an environment, and arrays may point into a map: those close with
+            # their last user.
+            if kind_of(handle) not in ("lmdb", "array") and hasattr(type(handle), "close"):
+                handle.close()
+            if isinstance(handle, tarfile.TarFile) and handle.fileobj is not None:
+                handle.fileobj.close()
+
+    def release(self, this_thread: bool = False) -> list[Any]:
+        """Take this owner's handles out of the cache."""
+        if _pid != os.getpid():
+            forget_inherited()
+        found = [
+            store.pop(slot, None)
+            for store in (_cache, _evicted)
+            for slot in list(store)
+            if slot[0] == self._owner and (not this_thread or slot[2] == threading.get_ident())
+        ]
+        return [handle for handle in found if handle is not None]
+
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if self._used and not is_exiting():
+            self.release()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Handles, ()
+
+
+def capacity() -> int:
+    """How many handles stay open: well under the descriptor limit, since some use three."""
+    if sys.platform == "win32":
+        return 256
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return 256 if limit == resource.RLIM_INFINITY else min(256, limit // 8)
+
+
+def cached() -> list[Any]:
+    """The handles that a fork would now hand to its child."""
+    return [*_cache.copy().values(), *_evicted.values()]
+
+
+def forget_inherited(keep: list[Any] | None = None) -> None:
+    """Empty the cache in a forked child, but never let go of ``keep`` (by default, anything).
+
+    Closing a writable handle would damage the parent's file, and closing one that another thread
+    was reading would hang.
+    """
+    global _pid
+    _pid = os.getpid()
+    _inherited.extend(cached() if keep is None else keep)
+    _evicted.clear()
+    _cache.clear()
+
+
+def idle() -> list[Any]:
+    """The cached handles of this thread, which no other can be in the middle of reading."""
+    return [handle for slot, handle in _cache.copy().items() if slot[2] == threading.get_ident()]
+
+
+def _open(slot: Slot, opener: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    try:
+        handle = opener(*args)
+    except Exception as error:
+        refusal = re.match("The environment (.+) is already open in this process", str(error))
+        if refusal is None:
+            raise
+        # LMDB opens once per process, and threads can share it: use what another has opened.
+        twins = [other for key, other in _cache.copy().items() if key[:2] == slot[:2]]
+        handle = twins[0] if twins else openers.known_lmdb(ast.literal_eval(refusal[1]))
+        if handle is None:
+            raise
+    if kind_of(handle) == "lmdb":
+        openers.remember_lmdb(handle)
+    return handle
+
+
+def _trim() -> None:
+    excess = len(_cache) - capacity()
+    if excess <= 0:
+        return
+    slots = list(_cache)
+    alive = {thread.ident for thread in threading.enumerate()} | {threading.get_ident()}
+    for position, slot in enumerate(slots):
+        newer = (
+            other for other in itertools.islice(slots, position + 1, None) if other[2] == slot[2]
+        )
+        if slot[2] in alive and not any(itertools.islice(newer, KEPT_PER_THREAD - 1, None)):
+            continue
+        with contextlib.suppress(KeyError, TypeError):  # already gone, or has no weak references
+            _evicted[slot] = _cache.pop(slot)
+        excess -= 1
+        if excess == 0:
+            return

@@ -1,0 +1,230 @@
+"""The pickler that a protected dataset travels in.
+
+It adds four things to pickle: definitions by value, handles as recipes, objects with a
+``__getattr__`` that pickle trips over, and errors that give an attribute path.
+"""
+
+import collections
+import copyreg
+import functools
+import io
+import pickle
+import types
+import weakref
+from multiprocessing.reduction import ForkingPickler
+from typing import Any, Literal
+
+import cloudpickle
+
+from mpdata.errors import TransferError
+from mpdata.process import definitions, registry, reopen, shared
+from mpdata.process.kinds import kind_of
+from mpdata.process.walk import attributes, walk
+
+PROTOCOL = 5
+SMALL_TENSOR = 64 << 10
+CachedFunction = type(functools.cache(len))
+DEFINITIONS = (type, types.FunctionType, CachedFunction)
+PICKLE_METHODS = ("__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs__")
+
+Purpose = Literal["launch", "store", "deepcopy", "definition"]
+
+
+class Pickler(cloudpickle.Pickler):
+    """Pickles one object after another, with one memo.
+
+    Whatever the surrounding pickler handles best, such as a shared tensor, is left out and listed
+    for it. It then passes each descriptor once, whoever else holds the same tensor.
+    """
+
+    def __init__(self, purpose: Purpose, copied: dict[int, Any] | None = None) -> None:
+        self._file = io.BytesIO()
+        super().__init__(self._file, PROTOCOL)
+        self._purpose = purpose
+        self._copied = copied or {}
+        self._outside: list[Any] = []
+        self._last: Any = None
+
+    def pack(self, root: Any) -> tuple[bytes, list[Any]]:
+        """The pickle of ``root``, and the values left out of it."""
+        self._root = root
+        try:
+            self.dump(root)
+            return self._file.getvalue(), self._outside
+        except Exception as error:
+            raise TransferError(_explain(root, self._last, error)) from error
+        finally:
+            self._file.seek(0)
+            self._file.truncate()
+            self._outside = []
+
+    def reducer_override(self, value: Any) -> Any:
+        if value is outside:
+            return NotImplemented
+        self._last = value
+        if (reduced := reopen.recipe(value)) is not None:
+            return reduced
+        if self._purpose == "launch" and _is_small_private_tensor(value):
+            # Shared memory would cost a descriptor each, and forkserver passes only 250.
+            return pickle.loads, (pickle.dumps(value),)
+        if value is not self._root and self._stays_outside(value):
+            self._outside.append(value)
+            return outside, (len(self._outside) - 1,)
+        if issubclass(type(value), DEFINITIONS):
+            return self._reduce_definition(value)
+        if type(value) is functools.cached_property:  # it holds a lock before Python 3.12
+            return definitions.cached_property, (value.func, value.attrname)
+        if registry.is_protected(value):
+            make, args, *rest = natural_reduce(value)
+            return (registry.make_protected, (make, args), *rest)
+        return _reduce_without_probing(value) or NotImplemented
+
+    def _stays_outside(self, value: Any) -> bool:
+        cls = type(value)
+        if self._purpose == "definition":
+            return False
+        if self._purpose == "deepcopy":
+            atomic = issubclass(cls, (*DEFINITIONS, types.ModuleType, weakref.ref, property))
+            own_way = hasattr(cls, "__deepcopy__") and getattr(value, "dtype", None) != "O"
+            return atomic or own_way or id(value) in self._copied
+        if cls is shared.Block or str(cls.__module__).startswith("multiprocessing."):
+            return True
+        if cls in (functools.partial, types.MethodType) or issubclass(cls, DEFINITIONS):
+            return False
+        if self._purpose == "launch" and _is_tensor(value) and not value.is_leaf:
+            raise ValueError("it is part of an autograd graph. Keep tensor.detach()")
+        return cls in ForkingPickler._extra_reducers  # type: ignore[attr-defined]
+
+    def _reduce_definition(self, value: Any) -> Any:
+        if self._purpose == "launch" and definitions.reimported(value):
+            return NotImplemented
+        if self._purpose == "store" and definitions.in_main(value):
+            try:
+                copy: bytes | None = Pickler("definition").pack(value)[0]
+            except TransferError:
+                copy = None  # then it loads as any pickle does: where the program defines it
+            return definitions.from_main, (value.__qualname__, copy)
+        if type(value) is CachedFunction:
+            if definitions.in_main(value) or "<locals>" in value.__qualname__:
+                return definitions.cached_function, (value.__wrapped__, value.cache_parameters())
+            return NotImplemented
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and reduced is not NotImplemented and len(reduced) == 6:
+            publish = self._purpose == "launch" and definitions.in_main(value)
+            return definitions.by_value(value, reduced, publish)
+        return reduced
+
+
+def outside(position: int) -> Any:
+    """Stands in a pickle for a value that was left out. ``Unpickler`` supplies the real one."""
+    raise pickle.UnpicklingError("This pickle is one part of a dataset, and cannot load alone.")
+
+
+class Unpickler(pickle.Unpickler):
+    """Loads what one ``Pickler`` packed, in the same order."""
+
+    def __init__(self) -> None:
+        self._file = io.BytesIO()
+        self._outside: list[Any] = []
+        super().__init__(self._file)
+
+    def unpack(self, payload: Any, values: list[Any]) -> Any:
+        self._outside[:] = values
+        self._file.write(payload)
+        self._file.seek(0)
+        try:
+            return self.load()
+        finally:
+            self._file.seek(0)
+            self._file.truncate()
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return self._outside.__getitem__ if found is outside else found
+
+
+def natural_reduce(value: Any) -> Any:
+    """How the value reduces when it is not protected."""
+    own = registry.own_reducer(type(value))
+    if own is not None:
+        return own(value)
+    return _reduce_without_probing(value) or value.__reduce_ex__(2)
+
+
+def _reduce_without_probing(value: Any) -> tuple[Any, ...] | None:
+    """Reduce an object that has a ``__getattr__``, such as a dot-dict.
+
+    Pickle asks the instance for ``__getstate__``, and the empty copy for ``__setstate__``. That
+    ends in a KeyError or endless recursion.
+    """
+    cls = type(value)
+    if not hasattr(cls, "__getattr__") or hasattr(cls, "__setstate__"):
+        return None
+    if cls in copyreg.dispatch_table and not registry.is_registered(cls):
+        return None
+    base: Any = next(c for c in cls.__mro__ if c.__module__ in ("builtins", "collections"))
+    if base not in (object, dict, collections.OrderedDict, collections.defaultdict):
+        return None
+    for name in PICKLE_METHODS:
+        if getattr(cls, name, None) is not getattr(base, name, None):
+            return None
+    if base is object and not _is_plain_python(cls):
+        return None
+    found = attributes(value)
+    if base is collections.defaultdict:
+        found["default_factory"] = value.default_factory
+    items = [] if base is object else list(base.items(value))
+    is_own_dict = bool(cls.__dictoffset__) and object.__getattribute__(value, "__dict__") is value
+    state = (base, items, None if is_own_dict else found)
+    return make_bare, (base, cls), state, None, None, fill_bare
+
+
+def _is_plain_python(cls: type) -> bool:
+    """Whether all of an instance's state is in its dict and slots, and none in C."""
+    return all(
+        "__slots__" in vars(c)
+        or "__dict__" in vars(c)
+        or c.__basicsize__ <= c.__mro__[1].__basicsize__
+        for c in cls.__mro__[:-1]
+    )
+
+
+def make_bare(base: Any, cls: type) -> Any:
+    return base.__new__(cls)
+
+
+def fill_bare(value: Any, state: tuple[Any, ...]) -> None:
+    base, items, found = state
+    for key, item in items:
+        base.__setitem__(value, key, item)
+    for name, item in ({"__dict__": value} if found is None else found).items():
+        slot = getattr(type(value), name, None)
+        if name == "__dict__" or isinstance(slot, types.MemberDescriptorType):
+            object.__setattr__(value, name, item)
+        else:
+            object.__getattribute__(value, "__dict__")[name] = item
+
+
+def _is_tensor(value: Any) -> bool:
+    return type(value).__module__ == "torch" and type(value).__name__ == "Tensor"
+
+
+def _is_small_private_tensor(value: Any) -> bool:
+    if not _is_tensor(value) or str(value.layout) != "torch.strided" or value.is_nested:
+        return False
+    if value.device.type != "cpu" or value.is_shared() or not value.is_leaf:
+        return False
+    return value.untyped_storage().nbytes() <= SMALL_TENSOR
+
+
+def _explain(root: Any, culprit: Any, error: Exception) -> str:
+    """Pickle fails on the last object that it saw, so the costly search runs only now."""
+    what = f"{type(culprit).__module__}.{type(culprit).__qualname__}".removeprefix("builtins.")
+    path = next((path for path, value in walk(root) if value is culprit), "A value in dataset")
+    if isinstance(error, RecursionError):
+        return f"dataset is nested too deeply to pickle, near {path}. Flatten that structure."
+    if kind_of(culprit) is None:
+        fix = "Create it where it is used, or wrap what makes it: mpdata.lazy(opener, *args)."
+    else:
+        fix = "Open it read-only, close it first, or use mpdata.lazy(opener, *args)."
+    return f"{path} ({what}) cannot go to another process: {str(error).rstrip('.')}.\n{fix}"

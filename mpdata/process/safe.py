@@ -1,0 +1,47 @@
+"""``worker_safe``: the base class's guarantees for a dataset that has another base."""
+
+import functools
+from typing import Any, TypeVar
+
+from mpdata.errors import ArgumentError
+from mpdata.process.proxy import Lazy
+from mpdata.process.registry import protect
+from mpdata.process.walk import attributes, walk
+
+T = TypeVar("T")
+
+
+def worker_safe(dataset_or_class: T) -> T:
+    """Make a dataset, or every instance of a class, work in workers. Returns its argument.
+
+    Open read-only handles that it holds, nested ones too, are opened again in each worker. Its
+    class may be defined in a notebook or a function, and it may hold lambdas and dot-dicts.
+    ``pickle``, ``deepcopy`` and ``torch.save`` work on it.
+    """
+    target: Any = dataset_or_class
+    cls = target if isinstance(target, type) else type(target)
+    if cls.__module__ == "builtins":
+        raise ArgumentError(
+            f"worker_safe takes a dataset or its class, not a {cls.__name__}. "
+            "Call it on the dataset that holds this value."
+        )
+    if target is not cls:
+        return protect(target)
+    make = cls.__new__
+
+    # In __new__, to reach subclasses that skip __init__. The signature stays that of __init__.
+    @functools.wraps(cls.__init__, assigned=(), updated=())
+    def __new__(cls: type, *args: Any, **kwargs: Any) -> Any:
+        plain = make is object.__new__
+        return protect(make(cls) if plain else make(cls, *args, **kwargs))
+
+    target.__new__ = staticmethod(__new__)
+    return dataset_or_class
+
+
+def close_lazy_handles(dataset: Any) -> None:
+    """Close this process's handle of every ``lazy`` that the dataset holds."""
+    seen = {id(type(dataset))}
+    for _, value in walk(attributes(dataset), seen=seen):
+        if type(value) is Lazy:
+            value.close()

@@ -1,0 +1,141 @@
+"""Visit everything that an object holds, with the attribute path of each value.
+
+No code of the objects runs: no property, no ``__getattr__``, no ``__iter__``.
+"""
+
+import collections
+import contextlib
+import functools
+import gc
+import logging
+import pathlib
+import sys
+import sysconfig
+import types
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from mpdata.process.kinds import kind_of
+
+ATOMS = (str, bytes, int, float, complex, type(None), range, pathlib.PurePath, np.generic)
+OPAQUE = (*ATOMS, types.ModuleType, logging.Logger, memoryview, bytearray)
+SEQUENCES = (list, tuple, collections.deque, set, frozenset)
+# Of a handle, only what it reads from: an archive's table of members can be huge.
+SOURCES = {"buffered": "raw", "text": "buffer", "zip": "fp", "tar": "fileobj", "npz": "zip"}
+SOURCES |= {"sound": "name", "sqlite cursor": "connection"}
+
+
+def walk(
+    root: Any, name: str = "dataset", seen: set[int] | None = None
+) -> Iterator[tuple[str, Any]]:
+    """Each object under ``root`` once, nearest first, without numbers and strings."""
+    seen = set() if seen is None else seen
+    queue = collections.deque([(name, root)])
+    while queue:
+        path, value = queue.popleft()
+        if id(value) in seen or issubclass(type(value), ATOMS):
+            continue
+        seen.add(id(value))
+        yield path, value
+        queue.extend(_children(path, value))
+
+
+def attributes(value: Any) -> dict[str, Any]:
+    """The instance dict and the filled slots."""
+    found: dict[str, Any] = {}
+    with contextlib.suppress(AttributeError, TypeError):
+        found.update(dict.items(object.__getattribute__(value, "__dict__")))
+    for cls in type(value).__mro__:
+        if "__slots__" in vars(cls):
+            for name, slot in vars(cls).items():
+                if isinstance(slot, types.MemberDescriptorType):
+                    with contextlib.suppress(AttributeError):
+                        found[name] = slot.__get__(value)
+    return found
+
+
+def is_users(definition: Any) -> bool:
+    """Whether a class or function comes from the program and not from an installed library."""
+    return _is_users_module(str(getattr(definition, "__module__", None)))
+
+
+@functools.cache
+def _is_users_module(name: str) -> bool:
+    package = name.partition(".")[0]
+    if package == "mpdata" or package in sys.stdlib_module_names:
+        return False
+    file = str(getattr(sys.modules.get(name), "__file__", ""))
+    installed = file.startswith(sysconfig.get_path("purelib")) or "-packages" in file
+    return name == "__main__" or not installed
+
+
+def _children(path: str, value: Any) -> Iterable[tuple[str, Any]]:
+    cls, kind = type(value), kind_of(value)
+    if issubclass(cls, OPAQUE):
+        return
+    if kind == "array":
+        if value.dtype == object and not _only_atoms(items := value.ravel().tolist()):
+            yield from ((f"{path}[{i}]", item) for i, item in enumerate(items))
+    elif kind is not None:
+        with contextlib.suppress(AttributeError, KeyError, ValueError):  # no source, or detached
+            yield f"{path}.{SOURCES[kind]}", getattr(value, SOURCES[kind])
+    elif issubclass(cls, type):
+        if is_users(value):
+            yield from ((f"{value.__name__}.{k}", v) for k, v in list(vars(value).items()))
+            yield from ((base.__name__, base) for base in value.__bases__)
+    elif cls is types.FunctionType:
+        yield from _function_children(path, value)
+    elif cls in (types.MethodType, types.BuiltinMethodType):
+        yield f"{path}.__self__", value.__self__
+        yield path, getattr(value, "__func__", None)
+    elif cls in (staticmethod, classmethod, property):
+        yield path, value.fget if cls is property else value.__func__
+    else:
+        if issubclass(cls, functools.partial):
+            yield from ((f"{path}.{k}", getattr(value, k)) for k in ("func", "args", "keywords"))
+        yield from ((f"{path}.{k}", v) for k, v in attributes(value).items())
+        yield from _items(path, value)
+        yield cls.__name__, cls
+
+
+def _items(path: str, value: Any) -> Iterable[tuple[str, Any]]:
+    cls = type(value)
+    if issubclass(cls, dict):
+        if not _only_atoms([*dict.keys(value), *dict.values(value)]):
+            for key, item in list(dict.items(value)):
+                label = repr(key) if issubclass(type(key), ATOMS) else "..."
+                yield f"{path}[{label}]", item
+                yield f"a key of {path}", key
+    elif issubclass(cls, SEQUENCES):
+        base: Any = next(base for base in SEQUENCES if issubclass(cls, base))
+        if not _only_atoms(items := list(base.__iter__(value))):
+            yield from ((f"{path}[{i}]", item) for i, item in enumerate(items))
+
+
+def _function_children(path: str, function: types.FunctionType) -> Iterable[tuple[str, Any]]:
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # an empty cell
+            yield f"{path}.<closure>.{name}", cell.cell_contents
+    yield f"{path}.__defaults__", function.__defaults__
+    yield f"{path}.__kwdefaults__", function.__kwdefaults__
+    if is_users(function):
+        codes = [function.__code__]
+        for code in codes:
+            codes.extend(const for const in code.co_consts if isinstance(const, types.CodeType))
+            for name in code.co_names:
+                if name in function.__globals__:
+                    yield f"{path}.<global>.{name}", function.__globals__[name]
+
+
+def _only_atoms(values: list[Any]) -> bool:
+    """A quick look through plain data, such as a million tuples of strings."""
+    for _ in range(4):
+        nested = {cls for cls in set(map(type, values)) if not issubclass(cls, ATOMS)}
+        if not nested <= {tuple, list, dict}:
+            return False
+        if not nested:
+            return True
+        values = gc.get_referents(*[value for value in values if type(value) in nested])
+    return False
