@@ -1,0 +1,239 @@
+"""Whole clips, random chunks and sliding windows of audio, with aligned features."""
+
+import dataclasses
+import numbers
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from mpdata.datasets import audio_clips
+from mpdata.datasets.audio_features import find_features
+from mpdata.datasets.audio_windows import Chunking, Windows
+from mpdata.datasets.base import AnyPath
+from mpdata.datasets.builtin import BuiltinDataset
+from mpdata.errors import (
+    ArgumentError,
+    ReadError,
+    RecordError,
+    listing,
+    one_of,
+    unreadable,
+    whole_number,
+)
+from mpdata.formats.arrays import ArrayReader
+from mpdata.formats.audio import AudioReader
+from mpdata.formats.audio_resample import read_resampled, resampled_length
+from mpdata.formats.signals import Signal
+from mpdata.process.records import Records
+
+
+class AudioChunkDataset(BuiltinDataset):
+    """Clips, or chunks of them. Only the samples and frames of an item are read.
+
+    An item is a dict: ``audio`` is ``[channels, samples]``, float32 from audio files and of the
+    stored dtype from arrays; ``clip`` indexes ``records``; ``start`` is the offset in that clip;
+    ``length`` counts the samples before padding; ``features``, if asked for, is
+    ``[bins, frames]``. All lengths count samples at ``sample_rate``.
+
+    Args:
+        source: A folder, a glob, an audio file, an npy file, an npz file whose arrays are the
+            clips, or an iterable of these.
+        chunk_length: The samples in an item. None gives whole clips.
+        stride: The step between windows. None gives one random chunk per clip.
+        join: Let chunks run over all clips as one signal.
+        short: For a clip that cannot fill a chunk: "pad", "drop" or "error".
+        tail: For the samples after the last whole window: "drop" or "pad".
+        pad_value: What audio is padded with.
+        sample_rate: The rate that files must have. By default, that of most files.
+        resample: Convert files of another rate instead of refusing them.
+        channels: "mix" for their mean, "all", or the index of one.
+        features: A folder of ``<stem>.npy``, or a function from audio path to feature path.
+        hop_length: The samples per frame. Every start is a multiple of it.
+        feature_frames: The frames in a chunk. By default ``chunk_length // hop_length``.
+        feature_pad_value: What features are padded with.
+        frame_tolerance: How far a file's frames may be from ``samples // hop_length``. By
+            default 8, falling to 3 for the shortest clips.
+        transform: Maps the item to whatever you want.
+        seed: Makes an item depend on the seed, the epoch and its index alone.
+        on_error: "raise", or "replace" to warn of a bad file and serve another item.
+        output: "torch" for tensors, or "numpy".
+
+    Attributes:
+        records: One row per clip: ``path``, ``samples``, ``channels``, the file's own
+            ``sample_rate`` (0 for an array) and an npz array's ``key``.
+        sample_rate: The rate of the items. None for arrays, unless it was given.
+    """
+
+    def __init__(
+        self,
+        source: AnyPath | Iterable[AnyPath],
+        chunk_length: int | None = None,
+        *,
+        stride: int | None = None,
+        join: bool = False,
+        short: str = "pad",
+        tail: str = "drop",
+        pad_value: float = 0,
+        sample_rate: int | None = None,
+        resample: bool = False,
+        channels: str | int = "mix",
+        features: AnyPath | Callable[[str], AnyPath] | None = None,
+        hop_length: int | None = None,
+        feature_frames: int | None = None,
+        feature_pad_value: float = 0,
+        frame_tolerance: int | None = None,
+        transform: Callable[[dict[str, Any]], Any] | None = None,
+        seed: int | None = None,
+        on_error: str = "raise",
+        output: str = "torch",
+    ) -> None:
+        super().__init__(transform=transform, seed=seed, on_error=on_error, output=output)
+        chunking = Chunking(chunk_length, stride, join, short, tail, hop_length, feature_frames)
+        _check_feature_arguments(features, chunking)
+        if frame_tolerance is not None:
+            frame_tolerance = whole_number("frame_tolerance", frame_tolerance, minimum=0)
+        if sample_rate is not None:
+            sample_rate = whole_number("sample_rate", sample_rate)
+        self._channel_rule: str | int = (
+            one_of("channels", channels, "mix", "all")
+            if isinstance(channels, str)
+            else whole_number("channels", channels, minimum=0)
+        )
+
+        clips = audio_clips.find_clips(
+            source,
+            skip_bad=on_error == "replace",
+            allow_empty=join or (short == "drop" and chunk_length is not None),
+        )
+        audio_clips.check_channels(clips, self._channel_rule, chunked=chunk_length is not None)
+        if join:
+            fix = "Only clips of one dtype can be joined."
+            audio_clips.require_same(clips, lambda clip: f"dtype {np.dtype(clip.dtype).name}", fix)
+        self._pad_value = _check_pad_value("pad_value", pad_value, clips)
+        self.sample_rate = audio_clips.common_rate(clips, sample_rate, resample)
+        self._item_rate = rate = self.sample_rate or 0
+        lengths = [resampled_length(clip.samples, clip.rate or rate, rate) for clip in clips]
+
+        self._feature_signals = None
+        if features is not None:
+            found = find_features(features, clips, lengths, chunking.hop, frame_tolerance)
+            self._feature_pad = _check_pad_value("feature_pad_value", feature_pad_value, found)
+            self._feature_signals = Records(found, Signal._fields)
+        self._clip_signals = Records(clips, Signal._fields)
+        self.records = Records.from_columns(
+            {
+                "path": [clip.path for clip in clips],
+                "samples": lengths,
+                "channels": [clip.channels for clip in clips],
+                "sample_rate": [clip.rate for clip in clips],
+                "key": [clip.key for clip in clips],
+            }
+        )
+        self.paths = self.records.column("path")
+        self._cut(chunking)
+
+    def set_chunk_length(self, chunk_length: int) -> None:
+        """Cut the same clips to another length, which may change ``len()``.
+
+        No file is read. Workers that are already running keep the old length.
+        """
+        chunk_length = whole_number("chunk_length", chunk_length)
+        self._cut(dataclasses.replace(self._windows.chunking, chunk_length=chunk_length))
+
+    def _cut(self, chunking: Chunking) -> None:
+        samples, features = np.asarray(self.records.column("samples")), self._feature_signals
+        frames = None if features is None else np.asarray(features.column("samples"))
+        windows = Windows(chunking, samples, frames)
+        short = windows.short_clips()
+        if not windows.count or (chunking.short == "error" and len(short)):
+            problems = [
+                f"{Signal(*self._clip_signals[clip]).name} has {samples[clip]:,} samples"
+                + ("" if frames is None else f" and {frames[clip]:,} frames")
+                for clip in (range(len(samples)) if chunking.join else short)
+            ]
+            which = "Together the" if chunking.join else f"{len(short):,} of {len(samples):,}"
+            headline = f"{which} clips are too short for chunk_length={chunking.chunk_length}."
+            raise RecordError(listing(headline, problems, "Lower it, or pass short='pad'."))
+        self._windows, self._length = windows, windows.count
+
+    def _read(self, index: int) -> dict[str, Any]:
+        windows, chunking = self._windows, self._windows.chunking
+        clip, start = windows.locate(index, lambda: self._random(index, "chunk"))
+        pieces = [self._read_clip(*piece) for piece in windows.pieces(clip, start)]
+        audio = pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)
+        length = audio.shape[1]
+        audio = _padded(audio, chunking.chunk_length or length, self._pad_value)
+        item = {"audio": audio, "clip": clip, "start": start, "length": length}
+        if self._feature_signals is not None:
+            signal = Signal(*self._feature_signals[clip])
+            frames = chunking.frames if chunking.chunk_length else signal.samples
+            first = min(start // chunking.hop, signal.samples)
+            values = self._read_signal(signal, first, min(first + frames, signal.samples))
+            item["features"] = _padded(values, frames, self._feature_pad)
+        return item
+
+    def _read_clip(self, clip: int, start: int, stop: int) -> np.ndarray:
+        signal = Signal(*self._clip_signals[clip])
+
+        def read(start: int, stop: int) -> np.ndarray:
+            return _pick_channels(self._read_signal(signal, start, stop), self._channel_rule)
+
+        if signal.rate in (0, self._item_rate):
+            return read(start, stop)
+        return read_resampled(read, signal.samples, signal.rate, self._item_rate, start, stop)
+
+    def _read_signal(self, signal: Signal, start: int, stop: int) -> np.ndarray:
+        try:
+            signal.check_unchanged()
+            # Not the bare path, which is the key of what `handle` opens for a subclass.
+            key = f"signal:{signal.path}"
+            reader = self._handles.get(
+                key, AudioReader if signal.rate else ArrayReader, signal.path
+            )
+            return reader.read(signal, start, stop)
+        except ReadError:
+            raise
+        except Exception as error:
+            raise unreadable(signal.path, error) from error
+
+
+def _check_feature_arguments(features: Any, chunking: Chunking) -> None:
+    if features is None:
+        if chunking.feature_frames:
+            raise ArgumentError("feature_frames needs features.")
+    elif not callable(features) and not isinstance(features, str | os.PathLike):
+        raise ArgumentError(f"features must be a folder or a function, not {features!r}.")
+    elif chunking.hop_length is None:
+        raise ArgumentError("features needs hop_length, the number of samples per frame.")
+
+
+def _check_pad_value(name: str, value: Any, signals: list[Signal]) -> Any:
+    if not isinstance(value, numbers.Real):
+        raise ArgumentError(f"{name} must be a number, not {value!r}.")
+    for dtype in map(np.dtype, {signal.dtype for signal in signals}):
+        if dtype.kind != "f" and not (
+            np.iinfo(dtype).min <= float(value) <= np.iinfo(dtype).max and value % 1 == 0
+        ):
+            raise ArgumentError(f"{name}={value!r} does not fit the arrays' dtype, {dtype.name}.")
+    return value
+
+
+def _pick_channels(audio: np.ndarray, rule: str | int) -> np.ndarray:
+    if rule == "all" or len(audio) == 1:
+        return audio
+    if isinstance(rule, int):
+        return audio[rule : rule + 1].copy()
+    # numpy reduces across interleaved channels many times more slowly.
+    mean = np.ascontiguousarray(audio).mean(axis=0, keepdims=True)
+    return mean if audio.dtype.kind == "f" else mean.round().astype(audio.dtype)
+
+
+def _padded(values: np.ndarray, length: int, pad_value: float) -> np.ndarray:
+    if values.shape[1] == length:
+        # The reshape gives a single channel the usual strides too.
+        return np.ascontiguousarray(values).reshape(-1).reshape(values.shape)
+    padded = np.full((len(values), length), pad_value, values.dtype)
+    padded[:, : values.shape[1]] = values
+    return padded

@@ -1,0 +1,44 @@
+"""What is known of a stored signal before any of its samples is read."""
+
+import os
+import stat
+from typing import NamedTuple
+
+from mpdata.errors import unreadable
+
+
+class Signal(NamedTuple):
+    """Samples over time, in an audio file or a stored array. It fits one row of a ``Records``.
+
+    Features are signals too: their bins are ``channels`` and their frames are ``samples``.
+    """
+
+    path: str
+    stamp: int  # from ``stamp_of``, taken before the header was read
+    samples: int
+    channels: int
+    rate: int = 0  # 0 for an array, which has none
+    dtype: str = "<f4"
+    # The rest locates an array.
+    key: str = ""
+    offset: int = 0  # of the first value: in the file, or in the inflated stream
+    stream: int = -1  # where the deflated stream begins in the file, if there is one
+    interleaved: int = 0  # 1 if the channels of one sample lie side by side
+
+    @property
+    def name(self) -> str:
+        return f"{self.path}[{self.key!r}]" if self.key else self.path
+
+    def check_unchanged(self) -> None:
+        if stamp_of(self.path) != self.stamp:
+            raise unreadable(self.path, "it changed after the dataset was made. Make it anew.")
+
+
+def stamp_of(path: str) -> int:
+    """A number that changes when the file does. It refuses what cannot hold a signal."""
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):  # opening a pipe would hang
+        raise unreadable(path, "it is not a regular file")
+    if status.st_size == 0:
+        raise unreadable(path, "the file is empty")
+    return (status.st_mtime_ns + status.st_size * 0x9E3779B97F4A7C15) % 2**63
