@@ -18,7 +18,7 @@ EXACT_SEEK = ("PCM_", "FLOAT", "DOUBLE", "ULAW", "ALAW", "IMA_ADPCM", "MS_ADPCM"
 BLOCKED_FORMATS = ("PAF", "SDS")
 # Samples to decode and discard, so that the decoder's state is that of a full decode.
 MPEG_RUN_UP = 16384
-OPUS_RUN_UP = 48000
+OPUS_RUN_UP = 24000
 VORBIS_LONGEST_BLOCK = 8192
 UNKNOWN_LENGTH = 2**62
 BLOCK = 2**16

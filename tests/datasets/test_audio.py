@@ -1,5 +1,6 @@
 import os
 import pickle
+from multiprocessing import reduction
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mpdata import ArgumentError, AudioChunkDataset, ReadError, RecordError
-from tests.helpers import QUICK, load, loader
+from tests.helpers import PICKLING, QUICK, load, loader
 
 HOP = 16
 
@@ -211,6 +212,22 @@ def test_sources_are_in_natural_order_and_survive_chdir(tmp_path, monkeypatch):
     for dataset in datasets:
         assert list(dataset.paths) == [str(tmp_path / "d" / name) for name in names]
         assert [item["audio"].tolist() for item in dataset] == [one.tolist() for one in truth]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="the pickle goes straight into a pipe there")
+def test_what_a_worker_is_sent_does_not_grow_with_the_clips(tmp_path, monkeypatch):
+    np.savez(tmp_path / "a.npz", *np.arange(30_000).reshape(3000, 10))
+    dataset = AudioChunkDataset(tmp_path / "a.npz", 25, stride=1, join=True)
+    sizes, dump = [], reduction.dump
+
+    def measured_dump(value, file):
+        dump(value, file)
+        sizes.append(file.tell())
+
+    monkeypatch.setattr(reduction, "dump", measured_dump)
+    (item,) = load(dataset, PICKLING, workers=1, sampler=[29_975])
+    assert item["audio"].tolist() == [list(range(29_975, 30_000))]
+    assert 0 < max(sizes) < 64 * 1024
 
 
 def test_a_subclass_has_its_own_handles_and_a_transform_gets_the_item(folder, clips):
