@@ -1,0 +1,220 @@
+"""Train a small re-identification network, and test it on identities that it never saw.
+
+    python examples/train_reid.py                       # makes small images of its own
+    python examples/train_reid.py --data omniglot.zip --workers 2 --start-method spawn
+
+--data is a folder or a zip of images named <pid>_<camera>..., such as 0108_01.png (Omniglot)
+or 0001_c1s1_001051_00.jpg (Market-1501). A third of the identities are kept for the test.
+"""
+
+import argparse
+import json
+import multiprocessing
+import re
+import tempfile
+import time
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw
+from torch import nn
+from torch.nn import functional as F
+from torch.utils.data import DataLoader
+from tqdm import tqdm
+
+import mpdata
+
+IMAGE_NAME = re.compile(r"(\d+)_c?(\d+).*\.(jpe?g|png|bmp|webp)", re.IGNORECASE)
+
+
+class ReidImages(mpdata.ImageListDataset):
+    """Gives torchreid's items: img, pid, camid, impath and dsetid."""
+
+    def __init__(self, rows, *, root=None, size=(256, 128), train=False, seed=0):
+        super().__init__(rows, root=root, size=size, mean=0.5, std=0.5, relabel=train, seed=seed)
+        self.shift = min(size) // 10 if train else 0
+
+    def __getitem__(self, index):
+        item = super().__getitem__(index)
+        item.setdefault("dsetid", 0)
+        if self.shift:
+            _, height, width = item["img"].shape
+            top, left = self.rng(index).integers(2 * self.shift + 1, size=2)
+            padded = F.pad(item["img"], [self.shift] * 4, mode="replicate")
+            item["img"] = padded[:, top : top + height, left : left + width]
+        return item
+
+
+def make_images(folder, identities=60, cameras=10):
+    """Each identity is a scribble. Each camera sees it bent, moved and in other colours."""
+    rng = np.random.default_rng(0)
+    for pid in range(1, identities + 1):
+        points = rng.uniform(10, 54, (6, 2))
+        for camera in range(1, cameras + 1):
+            image = Image.new("RGB", (64, 64), tuple(rng.integers(150, 256, 3).tolist()))
+            seen = points + rng.normal(0, 1.5, points.shape) + rng.uniform(-5, 5, 2)
+            ink = tuple(rng.integers(0, 100, 3).tolist())
+            ImageDraw.Draw(image).line(seen.ravel().tolist(), ink, width=3)
+            image.save(folder / f"{pid:04d}_c{camera}.jpg")
+    return folder
+
+
+def find_rows(data):
+    """The root, and a (path, pid, camid) row for each image in it."""
+    if data.is_dir():
+        names = [path.relative_to(data).as_posix() for path in data.rglob("*")]
+    elif zipfile.is_zipfile(data):
+        with zipfile.ZipFile(data) as archive:
+            names = archive.namelist()
+    else:
+        raise SystemExit(f"--data {data} is neither a folder nor a readable zip file.")
+    matches = [(name, IMAGE_NAME.fullmatch(Path(name).name)) for name in sorted(names)]
+    rows = [(name, int(match[1]), int(match[2])) for name, match in matches if match]
+    if rows:
+        return data, rows
+    if len(zips := list(data.glob("*.zip"))) == 1:
+        return find_rows(zips[0])
+    raise SystemExit(f"--data {data} has no images named like 0001_c1.jpg or 0108_01.png.")
+
+
+def split(rows, seed):
+    """Training rows, then the query and gallery rows of other identities."""
+    # Market-1501's pid 0 is no one person, so it only serves to crowd the gallery.
+    pids = np.random.default_rng(seed).permutation(sorted({pid for _, pid, _ in rows} - {0}))
+    unseen = set(pids[: len(pids) // 3].tolist())
+    cameras = {pid: sorted({c for _, p, c in rows if p == pid}) for pid in unseen}
+    # An identity's first cameras ask, and the others must be found.
+    asking = {pid: seen[: (len(seen) + 2) // 4] for pid, seen in cameras.items()}
+    train, query, gallery = [], [], []
+    for row in rows:
+        _, pid, camid = row
+        if pid in unseen:
+            (query if camid in asking[pid] else gallery).append(row)
+        else:
+            (train if pid else gallery).append(row)
+    if not query:
+        raise SystemExit("--data needs at least 3 identities, each seen by 2 or more cameras.")
+    return train, query, gallery
+
+
+class Net(nn.Module):
+    def __init__(self, num_pids, width=32, features=128):
+        super().__init__()
+        layers = []
+        for before, after in [(3, width), (width, 2 * width), (2 * width, 2 * width)]:
+            layers += [nn.Conv2d(before, after, 3, padding=1, bias=False), nn.MaxPool2d(2)]
+            layers += [nn.BatchNorm2d(after), nn.ReLU()]
+        layers += [nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear(32 * width, features)]
+        self.embed = nn.Sequential(*layers, nn.BatchNorm1d(features))
+        self.classify = nn.Linear(features, num_pids, bias=False)
+
+
+def rank1_and_map(distances, query_pids, query_cams, gallery_pids, gallery_cams):
+    """As torchreid: average precision is the mean of i / rank over a query's good matches."""
+    firsts, precisions = [], []
+    for row, pid, camid in zip(distances, query_pids, query_cams, strict=True):
+        order = row.argsort(stable=True)
+        same = gallery_pids[order] == pid
+        # The same identity under the same camera is too easy, and does not count.
+        ranks = same[~(same & (gallery_cams[order] == camid))].nonzero()[:, 0] + 1
+        if len(ranks):
+            firsts.append(float(ranks[0] == 1))
+            precisions.append((torch.arange(1, len(ranks) + 1) / ranks).mean().item())
+    return {"rank1": float(np.mean(firsts)), "mAP": float(np.mean(precisions))}
+
+
+@torch.no_grad()
+def evaluate(net, loader, queries, device):
+    """The loader yields the queries, then the gallery."""
+    net.eval()
+    parts = [(net.embed(b["img"].to(device)).cpu(), b["pid"], b["camid"]) for b in loader]
+    features, pids, cams = (torch.cat(column) for column in zip(*parts, strict=True))
+    features = F.normalize(features)
+    distances = 1 - features[:queries] @ features[queries:].T
+    return rank1_and_map(distances, pids[:queries], cams[:queries], pids[queries:], cams[queries:])
+
+
+def run(args, data):
+    started = time.perf_counter()
+    torch.manual_seed(args.seed)
+    root, rows = find_rows(data)
+    train_rows, query_rows, gallery_rows = split(rows, args.seed)
+    train = ReidImages(train_rows, root=root, size=args.size, train=True, seed=args.seed)
+    query = ReidImages(query_rows, root=root, size=args.size)
+    gallery = ReidImages(gallery_rows, root=root, size=args.size)
+    print(f"train    {train}\nquery    {query}\ngallery  {gallery}")
+
+    options = {"batch_size": min(args.batch_size, len(train)), "num_workers": args.workers}
+    if args.workers:
+        options.update(multiprocessing_context=args.start_method, persistent_workers=True)
+    # A generator of its own keeps the order the same for any number of workers.
+    order = torch.utils.data.RandomSampler(
+        train, generator=torch.Generator().manual_seed(args.seed)
+    )
+    train_loader = DataLoader(train, sampler=order, drop_last=True, **options)
+    test_loader = DataLoader(query + gallery, **options)
+
+    net = Net(train.num_pids).to(args.device, memory_format=torch.channels_last)
+    optimizer = torch.optim.AdamW(net.parameters())
+    steps = args.epochs * len(train_loader)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, total_steps=steps)
+
+    before = evaluate(net, test_loader, len(query), args.device)
+    losses = []
+    net.train()
+    with tqdm(total=steps, desc="training") as bar:
+        for epoch in range(args.epochs):
+            train.set_epoch(epoch)  # new shifts, also in workers that are already running
+            total = 0.0
+            for batch in train_loader:
+                scores = net.classify(net.embed(batch["img"].to(args.device)))
+                loss = F.cross_entropy(scores, batch["pid"].to(args.device), label_smoothing=0.1)
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+                schedule.step()
+                total += loss.item()
+                bar.update()
+            losses.append(total / len(train_loader))
+            bar.set_postfix(loss=f"{losses[-1]:.3f}")
+    after = evaluate(net, test_loader, len(query), args.device)
+
+    args.out.mkdir(parents=True, exist_ok=True)
+    torch.save(net.state_dict(), args.out / "model.pt")
+    results = {"loss": losses, "before": before, "after": after}
+    (args.out / "results.json").write_text(json.dumps(results, indent=2))
+    print(f"loss    {losses[0]:.3f} -> {losses[-1]:.3f}  (first and last epoch)")
+    print(f"rank-1  {before['rank1']:.1%} -> {after['rank1']:.1%}  (unseen identities)")
+    print(f"mAP     {before['mAP']:.1%} -> {after['mAP']:.1%}")
+    print(f"Wrote model.pt and results.json to {args.out} in {time.perf_counter() - started:.0f} s")
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--data", type=Path, help="a folder or zip (default: made-up images)")
+    parser.add_argument("--out", type=Path, default=Path("runs/reid"))
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--start-method", choices=multiprocessing.get_all_start_methods())
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--epochs", type=int, default=10)
+    parser.add_argument("--batch-size", type=int, default=32)
+    parser.add_argument("--size", type=int, nargs=2, default=(32, 32), metavar=("HEIGHT", "WIDTH"))
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    if args.epochs < 1 or args.batch_size < 2 or min(args.size) < 8 or args.workers < 0:
+        parser.error("the least values are --epochs 1, --batch-size 2, --size 8 8, --workers 0")
+    # Leave a core to each worker: torch's threads slow down badly when they must share.
+    torch.set_num_threads(max(1, torch.get_num_threads() - args.workers))
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            run(args, args.data or make_images(Path(folder)))
+        except mpdata.MpdataError as error:
+            raise SystemExit(f"{type(error).__name__}: {error}") from None
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,231 @@
+"""A dataset of images with identity and camera labels."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mpdata.datasets import image_ids, image_records
+from mpdata.datasets.base import AnyPath
+from mpdata.datasets.builtin import BuiltinDataset
+from mpdata.datasets.image_root import ImageRoot
+from mpdata.errors import ArgumentError, one_of, whole_number
+from mpdata.formats.images import CHANNELS, MAX_PIXELS, ImageReader
+from mpdata.process.records import Records
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+class ImageListDataset(BuiltinDataset):
+    """Images from ``(path, pid, camid)`` rows, which are all checked at construction.
+
+    An item is ``{"img": [C, H, W], "pid": int, "camid": int, "impath": str}``, with ``dsetid``
+    if the rows have a fourth field.
+
+    Args:
+        records: Rows or a DataFrame. Pairs get camera 0.
+        root: The folder or zip file that relative paths start from.
+        size: Resize to ``(height, width)``, bilinear.
+        mean: With ``std``, makes ``img`` float32, ``(pixel / 255 - mean) / std``, and not uint8.
+        std: One number, or one for each channel, as for ``mean``.
+        color: ``"RGB"``, ``"L"`` (grey) or ``"RGBA"``, whatever the files hold.
+        transform: Maps the PIL image to ``img``, in place of ``size``, ``mean`` and ``std``.
+        relabel: Map pids to 0..N-1 in sorted order, leaving -1 alone. See ``pid_map``.
+        coerce: Convert ids such as ``"0001"`` and ``3.0``, and number names in sorted order.
+        check_files: Refuse missing files now, rather than when they are read.
+        seed: Fixes ``rng`` and the global generators that ``transform`` draws from.
+        on_error: ``"raise"``, or ``"replace"`` to warn and serve another item for a bad file.
+        output: ``"torch"`` or ``"numpy"``.
+        exif: Turn each image upright, as its EXIF orientation says.
+        background: A grey level or RGB colour to show through transparent pixels. Without one,
+            alpha is dropped, as Pillow does.
+        value_range: The stored values of black and white in grey images of more than 8 bits.
+        max_pixels: Refuse a larger image before decoding it.
+
+    Attributes:
+        records: The table of ``path``, ``pid``, ``camid`` and perhaps ``dsetid``, as in the items.
+        num_pids: The number of identities, not counting -1.
+        num_cams: The number of cameras.
+    """
+
+    def __init__(
+        self,
+        records: Any,
+        *,
+        root: AnyPath | None = None,
+        size: tuple[int, int] | None = None,
+        mean: Any = None,
+        std: Any = None,
+        color: str = "RGB",
+        transform: Callable[[Image], Any] | None = None,
+        relabel: bool = False,
+        coerce: bool = False,
+        check_files: bool = True,
+        seed: int | None = None,
+        on_error: str = "raise",
+        output: str = "torch",
+        exif: bool = True,
+        background: int | tuple[int, int, int] | None = None,
+        value_range: tuple[float, float] | None = None,
+        max_pixels: int = MAX_PIXELS,
+    ) -> None:
+        super().__init__(transform=transform, seed=seed, on_error=on_error, output=output)
+        self._reader = ImageReader(
+            color=one_of("color", color, *CHANNELS),
+            exif=exif,
+            background=_background(background),
+            value_range=_value_range(value_range),
+            max_pixels=whole_number("max_pixels", max_pixels),
+        )
+        self._size = _size(size)
+        self._scale_and_shift = _scale_and_shift(mean, std, CHANNELS[color])
+        if transform is not None and (size is not None or mean is not None):
+            warnings.warn(
+                "size, mean and std are not applied when there is a transform. "
+                "Resize and normalise in the transform.",
+                stacklevel=2,
+            )
+
+        self._root = ImageRoot(root)
+        columns = image_records.split(records)
+        paths = image_records.check(columns, self._root, coerce=coerce, check_files=check_files)
+        table: dict[str, Any] = {"path": paths}
+        self._numberings: dict[str, Records | None] = {}
+        for name in image_records.FIELDS[1:]:
+            if name in columns.values:
+                table[name], self._numberings[name] = image_records.number(
+                    name, columns.values[name], relabel=relabel and name == "pid"
+                )
+        self.records = Records.from_columns(table)
+        self.paths = self.records.column("path")
+        self.num_pids = int(np.count_nonzero(np.unique(table["pid"]) != image_ids.UNLABELLED))
+        self.num_cams = len(np.unique(table["camid"]))
+        self._length = len(paths)
+
+    @property
+    def pid_map(self) -> dict[int | str, int]:
+        """A new dict from each pid as it was given to the pid in the items."""
+        return self._id_map("pid")
+
+    @property
+    def camid_map(self) -> dict[int | str, int]:
+        """A new dict from each camid as it was given to the camid in the items."""
+        return self._id_map("camid")
+
+    def _id_map(self, name: str) -> dict[int | str, int]:
+        numbering = self._numberings[name]
+        if numbering is None:
+            return {number: number for number in np.unique(self.records.column(name)).tolist()}
+        return image_ids.unpack(numbering)
+
+    def __repr__(self) -> str:
+        if not hasattr(self, "_length"):  # a debugger may ask before __init__ has finished
+            return super().__repr__()
+        counts = f"images={self._length}, pids={self.num_pids}, cams={self.num_cams}"
+        return f"{type(self).__name__}({counts})"
+
+    def _read(self, index: int) -> dict[str, Any]:
+        path, pid, camid, *dsetid = self.records[index]
+        item = {"img": self._image(path), "pid": pid, "camid": camid, "impath": path}
+        if dsetid:
+            item["dsetid"] = dsetid[0]
+        return item
+
+    def _image(self, path: str) -> Image:
+        name = self._root.member(path)
+        if name is None:
+            return self._reader.read(path)
+        archive = self._handles.get(("root", self._root.path), self._root.open_zip)
+        return self._reader.read_member(archive, name, path)
+
+    def _finish(self, item: dict[str, Any], index: int) -> dict[str, Any]:
+        if self.transform is None:
+            item["img"] = self._convert(self._pixels(item["img"]))
+        else:
+            item["img"] = self._transform(item["img"], index)
+        return item
+
+    def _pixels(self, image: Image) -> np.ndarray:
+        from PIL.Image import Resampling
+
+        if self._size is not None:
+            image = image.resize((self._size[1], self._size[0]), Resampling.BILINEAR)
+        planes = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+        if self._scale_and_shift is None:
+            return planes.copy()
+        pixels = planes.astype(np.float32, order="C")
+        pixels *= self._scale_and_shift[0]
+        pixels += self._scale_and_shift[1]
+        return pixels
+
+
+def _size(size: Any) -> tuple[int, int] | None:
+    if size is None:
+        return None
+    try:
+        height, width = size
+    except (TypeError, ValueError):
+        raise ArgumentError(f"size must be (height, width), not {size!r}.") from None
+    height, width = whole_number("size[0]", height), whole_number("size[1]", width)
+    if height * width > MAX_PIXELS:
+        raise ArgumentError(f"size={size!r} is over the limit of {MAX_PIXELS:,} pixels.")
+    return height, width
+
+
+def _numbers(name: str, value: Any, counts: tuple[int, ...], wanted: str) -> np.ndarray:
+    try:
+        numbers = np.asarray(value).ravel()
+    except (TypeError, ValueError):
+        numbers = np.empty(0)
+    if (
+        numbers.dtype.kind not in "iuf"
+        or len(numbers) not in counts
+        or not all(np.isfinite(numbers))
+    ):
+        raise ArgumentError(f"{name} must be {wanted}, not {value!r}.")
+    return numbers.astype(np.float64)
+
+
+def _scale_and_shift(mean: Any, std: Any, channels: int) -> np.ndarray | None:
+    if mean is None and std is None:
+        return None
+    if mean is None or std is None:
+        raise ArgumentError("Pass both mean and std, or neither. mean=0, std=1 gives [0, 1].")
+    wanted = f"one number, or one for each of the image's channels ({channels})"
+    centre = _numbers("mean", mean, (1, channels), wanted)
+    spread = _numbers("std", std, (1, channels), wanted)
+    if spread.min() <= 0:
+        raise ArgumentError(f"std must be above 0, not {std!r}.")
+    if centre.max() > 1:
+        warnings.warn(
+            f"mean={mean!r} is above 1, but pixels are scaled to [0, 1] first. "
+            "Divide mean and std by 255.",
+            stacklevel=3,
+        )
+    pair = np.broadcast_arrays(1 / (255 * spread), -centre / spread)
+    return np.array(pair, np.float32).reshape(2, -1, 1, 1)
+
+
+def _background(value: Any) -> tuple[int, ...] | None:
+    if value is None:
+        return None
+    wanted = "a grey level or (red, green, blue), in ints from 0 to 255"
+    levels = _numbers("background", value, (1, 3), wanted)
+    if np.asarray(value).dtype.kind == "f" or levels.min() < 0 or levels.max() > 255:
+        raise ArgumentError(f"background must be {wanted}, not {value!r}.")
+    return tuple(map(int, np.broadcast_to(levels, 3)))
+
+
+def _value_range(value: Any) -> tuple[float, ...] | None:
+    if value is None:
+        return None
+    black, white = _numbers("value_range", value, (2,), "(black, white)").tolist()
+    if black >= white:
+        raise ArgumentError(
+            f"value_range must be (black, white) with black < white, not {value!r}."
+        )
+    return black, white

@@ -1,0 +1,207 @@
+"""Image files, on disk or in a zip, as upright 8-bit pictures in one colour mode."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import stat
+import threading
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mpdata.errors import unreadable
+
+if TYPE_CHECKING:
+    from PIL.Image import Image, Transpose
+
+CHANNELS = {"RGB": 3, "L": 1, "RGBA": 4}
+MAX_PIXELS = 178_956_970  # where Pillow, too, refuses by default
+
+_ORIENTATION, _TIFF_BITS, _TIFF_PHOTOMETRIC = 274, 258, 262
+_UPRIGHT = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
+_UNDO = {**_UPRIGHT, 6: _UPRIGHT[8], 8: _UPRIGHT[6]}
+
+
+def find_member(archive: zipfile.ZipFile, name: str) -> zipfile.ZipInfo | None:
+    """The file that has this ``/``-separated name, however the zip's maker spelled it."""
+    # Many tools store UTF-8 names without saying so, and zipfile then reads them as cp437.
+    for text in (name, name.encode(errors="surrogatepass").decode("cp437")):
+        for spelling in (text, f"./{text}", text.replace("/", "\\")):
+            try:
+                member = archive.getinfo(spelling)
+            except KeyError:
+                continue
+            return None if member.is_dir() else member
+    return None
+
+
+@dataclass(frozen=True)
+class ImageReader:
+    """How to decode. ``ImageListDataset`` describes the fields. Every failure is a ReadError."""
+
+    color: str = "RGB"
+    exif: bool = True
+    background: tuple[int, ...] | None = None
+    value_range: tuple[float, ...] | None = None
+    max_pixels: int = MAX_PIXELS
+
+    def read(self, path: str) -> Image:
+        try:
+            status = os.stat(path)
+            if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
+                raise ValueError("it is not a regular file")
+            self._check_bytes(status.st_size)
+            with open(path, "rb") as file:
+                return self._decode(file.read())
+        except Exception as error:  # Pillow's decoders raise nearly every kind
+            raise unreadable(path, error) from error
+
+    def read_member(self, archive: zipfile.ZipFile, name: str, path: str) -> Image:
+        """Read ``name`` from an open zip. ``path`` is what an error calls it."""
+        try:
+            member = find_member(archive, name)
+            if member is None:
+                raise ValueError("no such file in the zip")
+            self._check_bytes(member.file_size)
+            with archive.open(member) as file:
+                return self._decode(file.read(member.file_size))
+        except Exception as error:
+            raise unreadable(path, error) from error
+
+    def _check_bytes(self, count: int) -> None:
+        if count == 0:
+            raise ValueError("the file is empty")
+        # Four uncompressed 16-bit channels, and room for metadata.
+        if count > 8 * self.max_pixels + 2**26:
+            raise ValueError(f"{count:,} bytes is too large for max_pixels={self.max_pixels:,}")
+
+    def _decode(self, data: bytes) -> Image:
+        with _strict_pillow():
+            image, turn = self._load(data)
+        image = self._to_color(self._to_8_bits(image))
+        if turn is not None:
+            image = image.transpose(turn)
+            image.info.clear()  # or a transform that reads the tag would turn it again
+        return image
+
+    def _load(self, data: bytes) -> tuple[Image, Transpose | None]:
+        """The decoded image, and the turn that it still needs."""
+        from PIL import Image
+
+        try:
+            image = Image.open(io.BytesIO(data))
+        except Image.UnidentifiedImageError:
+            raise ValueError("it is not an image that Pillow knows, or it is damaged") from None
+        if image.format in ("EPS", "IPTC"):
+            raise ValueError(f"{image.format} is refused, since decoding it can run Ghostscript")
+        if image.width * image.height > self.max_pixels:
+            raise ValueError(
+                f"{image.width} x {image.height} pixels is over max_pixels={self.max_pixels:,}"
+            )
+        if image.format == "TIFF":  # the one format that Pillow turns by itself, as it loads
+            turn = None if self.exif else _UNDO.get(_orientation(image))
+            image.load()
+        else:
+            image.load()
+            turn = _UPRIGHT.get(_orientation(image)) if self.exif else None
+        return image, Image.Transpose[turn] if turn else None
+
+    def _to_8_bits(self, image: Image) -> Image:
+        """Scale deep grey images, which Pillow's ``convert`` would clip to white."""
+        if image.mode[0] not in "IF":
+            return image
+        from PIL import Image
+
+        stored = np.asarray(image)
+        if np.isnan(stored).any():
+            raise ValueError("some of its pixels are NaN")
+        tags = getattr(image, "tag_v2", {})
+        low, high = self.value_range or (0, _full_scale(image, stored, tags))
+        levels = np.rint(((stored.astype(np.float32) - low) * (255 / (high - low))).clip(0, 255))
+        if tags.get(_TIFF_PHOTOMETRIC) == 0:  # zero is white; Pillow inverts only up to 8 bits
+            levels = 255 - levels
+        grey = Image.fromarray(levels.astype(np.uint8))
+        if "transparency" in image.info:
+            grey.putalpha(Image.fromarray(stored != image.info["transparency"]))
+        return grey
+
+    def _to_color(self, image: Image) -> Image:
+        from PIL import Image
+
+        if image.mode == "LAB":  # Pillow converts it to nothing else
+            image = image.convert("RGB")
+        elif image.has_transparency_data:
+            image = image.convert("RGBA")
+            if self.background is not None:
+                backdrop = Image.new("RGBA", image.size, self.background)
+                image = Image.alpha_composite(backdrop, image)
+        return image if image.mode == self.color else image.convert(self.color)
+
+
+def _full_scale(image: Image, stored: np.ndarray, tags: Any) -> int:
+    """The stored value that means white."""
+    if image.mode.startswith("I;16"):
+        return 4095 if tags.get(_TIFF_BITS) == (12,) else 65535
+    if image.mode == "I" and image.format in ("PNG", "PPM"):
+        return 65535
+    if image.mode == "F" and stored.min() >= 0 and stored.max() <= 1:
+        return 1
+    raise ValueError(
+        f"its pixels run from {stored.min()} to {stored.max()}, and the file does not say which "
+        "values are black and white. Pass value_range=(black, white)."
+    )
+
+
+def _orientation(image: Image) -> int:
+    try:
+        return int(image.getexif().get(_ORIENTATION, 1))
+    except Exception:  # damaged metadata beside sound pixels, which viewers show as stored
+        return 1
+
+
+@dataclass
+class _Decodes:
+    """The decodes now running in one process."""
+
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    running: int = 0
+    was_lenient: bool = False
+
+
+# By pid: a forked child must not wait for a thread that exists only in its parent.
+_decodes: dict[int, _Decodes] = {}
+
+
+@contextlib.contextmanager
+def _strict_pillow() -> Iterator[None]:
+    """Suspend ``LOAD_TRUNCATED_IMAGES``, which has no counterpart for a single image.
+
+    Some libraries set it on import, and Pillow then returns damaged images half filled.
+    """
+    from PIL import ImageFile
+
+    state = _decodes.setdefault(os.getpid(), _Decodes())
+    with state.lock:
+        state.running += 1
+        if ImageFile.LOAD_TRUNCATED_IMAGES:
+            ImageFile.LOAD_TRUNCATED_IMAGES, state.was_lenient = False, True
+    try:
+        yield
+    finally:
+        with state.lock:
+            state.running -= 1
+            if state.was_lenient and not state.running:
+                ImageFile.LOAD_TRUNCATED_IMAGES, state.was_lenient = True, False

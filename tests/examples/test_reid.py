@@ -1,0 +1,53 @@
+import json
+import runpy
+import zipfile
+
+import pytest
+import torch
+
+from tests.helpers import QUICK, ROOT, python
+
+SCRIPT = ROOT / "examples" / "train_reid.py"
+
+
+@pytest.fixture(scope="module")
+def example():
+    return runpy.run_path(str(SCRIPT))
+
+
+def test_training_with_workers_lowers_the_loss_and_raises_map(tmp_path):
+    python(SCRIPT, "--epochs", 4, "--size", 16, 16, "--start-method", QUICK, cwd=tmp_path)
+    results = json.loads((tmp_path / "runs" / "reid" / "results.json").read_text())
+    assert results["loss"][-1] < 0.8 * results["loss"][0]
+    assert results["after"]["mAP"] > results["before"]["mAP"] + 0.1
+    assert [path.name for path in tmp_path.iterdir()] == ["runs"]
+
+
+def test_scores_match_a_worked_example(example):
+    # Query 0 loses gallery image 0 (same camera) and finds the rest at ranks 2 and 3.
+    # Query 1 finds its one match first. Query 2 has no match, and does not count.
+    distances = torch.tensor([[0, 1, 2, 3], [3, 0, 2, 1], [0, 1, 2, 3]])
+    labels = [7, 8, 9], [0, 0, 0], [7, 8, 7, 7], [0, 1, 1, 2]
+    scores = example["rank1_and_map"](distances, *map(torch.tensor, labels))
+    assert scores == pytest.approx({"rank1": 1 / 2, "mAP": ((1 / 2 + 2 / 3) / 2 + 1) / 2})
+
+
+def test_a_folder_that_holds_a_zip_gives_torchreids_items(example, tmp_path):
+    (tmp_path / "data").mkdir()
+    example["make_images"](tmp_path, identities=2, cameras=2)
+    with zipfile.ZipFile(tmp_path / "data" / "a.zip", "w") as archive:
+        for path in tmp_path.glob("*.jpg"):
+            archive.write(path, path.name)
+    root, rows = example["find_rows"](tmp_path / "data")
+    item = example["ReidImages"](rows, root=root, train=True)[3]
+    assert item.pop("img").shape == (3, 256, 128)
+    assert item == {"pid": 1, "camid": 2, "dsetid": 0, "impath": str(root / "0002_c2.jpg")}
+
+
+def test_omniglot_splits_into_seen_and_unseen_characters(example, real_data):
+    _, rows = example["find_rows"](real_data / "omniglot")
+    splits = example["split"](rows, 0)
+    assert len(rows) == 136 * 20
+    assert sorted(row for split in splits for row in split) == rows
+    train, query, gallery = ({pid for _, pid, _ in split} for split in splits)
+    assert query == gallery and not train & query
