@@ -37,7 +37,7 @@ class TransferError(MpdataError):
 def unreadable(path: str, cause: object) -> ReadError:
     """The error for one file, where ``cause`` is an exception or a phrase."""
     reason = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
-    return ReadError(f"Cannot read {path}: {reason}", path)
+    return ReadError(f"Cannot read {path}: {reason.replace(chr(10), ' ')}", path)
 
 
 def listing(headline: str, problems: Sequence[str], fix: str) -> str:

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.files import write_all
 from tests.helpers import START_METHODS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -32,3 +33,9 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("the folder of public data, ../shared/data, is absent")
     return folder
+
+
+@pytest.fixture
+def files(tmp_path):
+    """Suffix to path, for one file of every kind."""
+    return write_all(tmp_path)

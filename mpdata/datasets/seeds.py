@@ -2,16 +2,13 @@
 
 import contextlib
 import hashlib
-import os
 import random
-import threading
 from collections.abc import Iterator
 
 import numpy as np
 import torch
 
-# One lock per pid: a forked child must not wait for a thread that exists only in its parent.
-_locks: dict[int, threading.RLock] = {}
+from mpdata.process.locks import process_lock
 
 
 def mix(purpose: str, *numbers: int) -> int:
@@ -28,7 +25,7 @@ def draw() -> int:
 @contextlib.contextmanager
 def seeded_globals(seed: int) -> Iterator[None]:
     """Seed the global generators of Python, numpy and torch (CPU), then put them back."""
-    with _locks.setdefault(os.getpid(), threading.RLock()):
+    with process_lock("generators"):
         before = random.getstate(), np.random.get_state(), torch.get_rng_state()
         # All three are Mersenne Twisters, so equal seeds would give related streams.
         random.seed(seed)

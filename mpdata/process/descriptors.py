@@ -52,7 +52,7 @@ def locate(name: object, fd: int | None = None) -> str:
 
 def _among(paths: list[str], wanted: list[os.stat_result]) -> list[str]:
     """The different files among the paths that are one of ``wanted``, if that is not empty."""
-    found = {}
+    found: dict[str, str] = {}
     for path in filter(os.path.isfile, paths):
         status = os.stat(path)
         if not wanted or any(os.path.samestat(status, other) for other in wanted):

@@ -1,5 +1,6 @@
 """The one number that a parent can change in its running workers."""
 
+import multiprocessing
 import os
 from typing import Any
 
@@ -28,7 +29,9 @@ class Epoch:
 
     def share(self) -> None:
         """Move the number to a cell of this process's own, before a worker starts."""
-        if self._owner != os.getpid():
+        # A loader's worker is a daemon. It keeps following even if it starts a process itself.
+        follows = self._block is not None and multiprocessing.current_process().daemon
+        if self._owner != os.getpid() and not follows:
             self._block = shared.share(memoryview(bytearray(8)))
             cell = self._block.view.cast("q")
             cell[0] = self.get()

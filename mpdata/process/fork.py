@@ -150,7 +150,7 @@ def _fail_on_read(dataset: Any, message: str) -> None:
     def fail(*args: Any) -> None:
         raise TransferError(message)
 
-    cls = type(dataset)
+    cls: Any = type(dataset)
     readers = [name for name in ("__getitem__", "__getitems__", "__iter__") if hasattr(cls, name)]
     body = {"__slots__": (), **dict.fromkeys(readers, fail)}
     object.__setattr__(dataset, "__class__", type(cls)(cls.__name__, (cls,), body))

@@ -19,13 +19,14 @@ from typing import Any
 
 from mpdata.process import openers
 from mpdata.process.kinds import kind_of
+from mpdata.process.locks import process_lock
 
 # A thread may seek through one call and read through the next, so it always keeps its last few.
 KEPT_PER_THREAD = 4
 
 Slot = tuple[int, Hashable, int]  # owner, key, thread
 
-# Each use of these is one atomic step, so there is no lock for a fork to inherit.
+# Each use of these is one atomic step, so a read takes no lock.
 _cache: "OrderedDict[Slot, Any]" = OrderedDict()
 _evicted: "weakref.WeakValueDictionary[Slot, Any]" = weakref.WeakValueDictionary()
 _inherited: list[Any] = []
@@ -52,9 +53,9 @@ class Handles:
             pass
         self._used = True
         handle = _evicted.pop(slot, None)
-        if handle is None:
-            handle = _open(slot, opener, args)
-        _cache[slot] = handle
+        # Two threads must not race to open what may exist only once.
+        with process_lock("lmdb") if "lmdb" in sys.modules else contextlib.nullcontext():
+            _cache[slot] = handle = _open(slot, opener, args) if handle is None else handle
         _trim()
         return handle
 
@@ -75,7 +76,7 @@ class Handles:
         found = [
             store.pop(slot, None)
             for store in (_cache, _evicted)
-            for slot in list(store)
+            for slot in list(getattr(store, "data", store))  # a weak dict's own iteration has steps
             if slot[0] == self._owner and (not this_thread or slot[2] == threading.get_ident())
         ]
         return [handle for handle in found if handle is not None]
@@ -100,7 +101,8 @@ def capacity() -> int:
 
 def cached() -> list[Any]:
     """The handles that a fork would now hand to its child."""
-    return [*_cache.copy().values(), *_evicted.values()]
+    held = [handle for ref in _evicted.valuerefs() if (handle := ref()) is not None]
+    return [*_cache.copy().values(), *held]
 
 
 def forget_inherited(keep: list[Any] | None = None) -> None:
@@ -125,7 +127,7 @@ def _open(slot: Slot, opener: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     try:
         handle = opener(*args)
     except Exception as error:
-        refusal = re.match("The environment (.+) is already open in this process", str(error))
+        refusal = re.search("The environment (.+) is already open in this process", str(error))
         if refusal is None:
             raise
         # LMDB opens once per process, and threads can share it: use what another has opened.
@@ -134,7 +136,7 @@ def _open(slot: Slot, opener: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         if handle is None:
             raise
     if kind_of(handle) == "lmdb":
-        openers.remember_lmdb(handle)
+        openers.remember_lmdb(handle, handle.path())
     return handle
 
 

@@ -5,7 +5,6 @@ import os
 import re
 import sqlite3
 import tarfile
-import threading
 import weakref
 import zipfile
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from mpdata.errors import unreadable
+from mpdata.process.locks import process_lock
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
 AUDIO_SUFFIXES = (
@@ -27,7 +27,6 @@ LMDB_SUFFIXES = (".lmdb", ".mdb")
 
 # LMDB allows one environment for each path and process, so all datasets share it.
 _environments: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()
-_locks: dict[int, threading.RLock] = {}
 
 
 class Reader(io.BufferedReader):
@@ -105,12 +104,12 @@ def open_lmdb(path: str, **options: Any) -> Any:
     except ImportError:
         raise unreadable(path, "LMDB needs the lmdb package. Run: pip install lmdb") from None
     options = {"readonly": True, "lock": False, "subdir": is_folder, "max_dbs": 128, **options}
-    with _locks.setdefault(os.getpid(), threading.RLock()):
-        return known_lmdb(path) or remember_lmdb(lmdb.open(path, **options))
+    with process_lock("lmdb"):
+        return known_lmdb(path) or remember_lmdb(lmdb.open(path, **options), path)
 
 
-def remember_lmdb(environment: Any) -> Any:
-    _environments[os.path.realpath(environment.path())] = environment
+def remember_lmdb(environment: Any, path: str) -> Any:
+    _environments[os.path.realpath(path)] = environment
     return environment
 
 

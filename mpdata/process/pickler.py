@@ -9,6 +9,8 @@ import copyreg
 import functools
 import io
 import pickle
+import pkgutil
+import sys
 import types
 import weakref
 from multiprocessing.reduction import ForkingPickler
@@ -87,7 +89,9 @@ class Pickler(cloudpickle.Pickler):
             atomic = issubclass(cls, (*DEFINITIONS, types.ModuleType, weakref.ref, property))
             own_way = hasattr(cls, "__deepcopy__") and getattr(value, "dtype", None) != "O"
             return atomic or own_way or id(value) in self._copied
-        if cls is shared.Block or str(cls.__module__).startswith("multiprocessing."):
+        if cls is (shared.Segment if self._purpose == "launch" else shared.Block):
+            return True
+        if str(cls.__module__).startswith("multiprocessing."):
             return True
         if cls in (functools.partial, types.MethodType) or issubclass(cls, DEFINITIONS):
             return False
@@ -96,6 +100,8 @@ class Pickler(cloudpickle.Pickler):
         return cls in ForkingPickler._extra_reducers  # type: ignore[attr-defined]
 
     def _reduce_definition(self, value: Any) -> Any:
+        if value is getattr(sys.modules.get("lmdb"), "open", None):
+            return pkgutil.resolve_name, ("lmdb:open",)  # a class that misnames its module
         if self._purpose == "launch" and definitions.reimported(value):
             return NotImplemented
         if self._purpose == "store" and definitions.in_main(value):

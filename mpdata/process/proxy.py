@@ -29,7 +29,7 @@ def lazy(opener: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 class Lazy:
-    """What ``lazy`` returns. It owns no public name but ``close``, so that none hides the handle's."""
+    """What ``lazy`` returns. Its only public name is ``close``, so as not to hide any."""
 
     __slots__ = ("__weakref__", "_handles", "_recipe")
 

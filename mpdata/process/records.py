@@ -54,7 +54,7 @@ class Records(Sequence[tuple[Any, ...]]):
         lengths = sorted(set(map(len, columns))) or [0]
         if len(lengths) > 1:
             raise RecordError(f"The columns must be equally long, but have {lengths} rows.")
-        labels = range(len(columns)) if names is None else names
+        labels: Sequence[str | int] = range(len(columns)) if names is None else names
         packed = [_encode(values, label) for values, label in zip(columns, labels, strict=True)]
         block = shared.share(*(part for _, parts in packed for part in parts))
         self.__setstate__((FORMAT, lengths[0], names, [kind for kind, _ in packed], block))

@@ -232,6 +232,8 @@ def _lmdb(environment: Any) -> Recipe:
     _require_read_only(flags["readonly"])
     path = environment.path()
     path = locate(os.path.join(path, "data.mdb") if flags["subdir"] else path)
+    # A copy made in this process has to share it.
+    openers.remember_lmdb(environment, os.path.dirname(path) if flags["subdir"] else path)
     options = {name: flags[name] for name in ("lock", "readahead", "meminit")}
     return lmdb_environment, (path, {**options, "max_readers": environment.max_readers()})
 

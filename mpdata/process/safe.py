@@ -19,7 +19,7 @@ def worker_safe(dataset_or_class: T) -> T:
     ``pickle``, ``deepcopy`` and ``torch.save`` work on it.
     """
     target: Any = dataset_or_class
-    cls = target if isinstance(target, type) else type(target)
+    cls: Any = target if isinstance(target, type) else type(target)
     if cls.__module__ == "builtins":
         raise ArgumentError(
             f"worker_safe takes a dataset or its class, not a {cls.__name__}. "
@@ -35,7 +35,7 @@ def worker_safe(dataset_or_class: T) -> T:
         plain = make is object.__new__
         return protect(make(cls) if plain else make(cls, *args, **kwargs))
 
-    target.__new__ = staticmethod(__new__)
+    cls.__new__ = staticmethod(__new__)
     return dataset_or_class
 
 

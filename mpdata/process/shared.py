@@ -8,20 +8,19 @@ import mmap
 import os
 import sys
 import tempfile
-import threading
 import weakref
 from collections.abc import Sequence
 from multiprocessing import context, reduction
 from typing import Any
 
 from mpdata.errors import TransferError
+from mpdata.process.locks import process_lock
 
 SEGMENT_SIZE = 16 << 20
 ALIGNMENT = 64
 
-# Both are keyed by pid: a forked child must not append to its parent's file or wait for its lock.
+# Keyed by pid: a forked child must not append to its parent's file.
 _filling: "weakref.WeakValueDictionary[int, Segment]" = weakref.WeakValueDictionary()
-_locks: dict[int, threading.RLock] = {}
 
 
 def launching() -> Any:
@@ -93,7 +92,7 @@ def share(*parts: Any) -> Block:
     size = sum(memoryview(part).nbytes for part in parts)
     small = size <= SEGMENT_SIZE // 4
     pid = os.getpid()
-    with _locks.setdefault(pid, threading.RLock()):
+    with process_lock("shared"):
         segment = _filling.get(pid)
         failure = None
         for place in (segment, _in_temporary_folder, _in_memory):

@@ -60,7 +60,8 @@ def load(version: int, payload: bytes, values: list[Any]) -> Any:
 
 def shallow_copy(value: T) -> T:
     """What ``copy.copy`` gives for an object that is not protected, but protected."""
-    make, args, state, items, pairs, fill = (*natural_reduce(value), None, None, None, None)[:6]
+    reduced: Any = (*natural_reduce(value), None, None, None, None)
+    make, args, state, items, pairs, fill = reduced[:6]
     if fill is None:
         return registry.protect(copy.copy(_Reduced((make, args, state, items, pairs))))  # type: ignore[return-value]
     twin = make(*args)
