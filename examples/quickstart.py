@@ -89,7 +89,7 @@ if __name__ == "__main__":
 
 
 def load(dataset, workers, method):
-    loader = DataLoader(dataset, num_workers=workers, multiprocessing_context=method, timeout=120)
+    loader = DataLoader(dataset, num_workers=workers, multiprocessing_context=method)
     return [batch.item() for batch in loader]
 
 

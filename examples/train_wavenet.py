@@ -173,7 +173,7 @@ def parse_args():
     add("--workers", type=int, default=2)
     add("--start-method", choices=multiprocessing.get_all_start_methods())
     add("--device", default="cpu")
-    add("--steps", type=int, default=500)
+    add("--steps", type=int, default=400)
     add("--batch-size", type=int, default=8)
     add("--sample-rate", type=int, default=16000, help="audio is resampled to this rate")
     add("--generate", type=int, default=4000, metavar="SAMPLES", help="length of the WAV file")

@@ -72,12 +72,14 @@ class KeepsTheConfig(Dataset):
         return self.hp.audio.hop_length
 
 
+@pytest.mark.filterwarnings("ignore:Got pickle error")
 def test_without_mpdata_the_config_cannot_reach_a_worker(hp, capfd):
     with pytest.raises(KeyError, match="__deepcopy__"):
         copy.deepcopy(hp)
     # Python 3.10 fails as it pickles. Later ones fail as the worker unpickles.
+    # With a timeout, torch on Windows would wait it out before it looks for dead workers.
     with pytest.raises((KeyError, RuntimeError)) as caught:
-        load(KeepsTheConfig(hp), "spawn", workers=1)
+        load(KeepsTheConfig(hp), "spawn", workers=1, timeout=0)
     assert "__getstate__" in str(caught.value) or "'__setstate__'" in capfd.readouterr().err
 
 

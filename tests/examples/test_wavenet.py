@@ -52,6 +52,7 @@ class KeepsTheNpzOpen(Dataset):
         return self.data[f"arr_{i}"]
 
 
+@pytest.mark.filterwarnings("ignore:Got pickle error")
 def test_without_mpdata_an_open_npz_cannot_reach_a_worker(npz):
     plain = KeepsTheNpzOpen(npz)
     with plain.data, pytest.raises(TypeError, match="BufferedReader"):
