@@ -1,12 +1,13 @@
 """The base class of every mpdata dataset."""
 
+import inspect
 import operator
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, SupportsIndex, TypeVar
 
 import numpy as np
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, IterableDataset
 
 from mpdata.datasets import seeds
 from mpdata.errors import ArgumentError, ReadError, unreadable, whole_number
@@ -22,6 +23,28 @@ AnyPath = str | os.PathLike[str]
 Self = TypeVar("Self", bound="LazyFileDataset")
 
 
+class _Default:
+    """An instance attribute that is made on first use.
+
+    The class itself seems not to have it, or a dataclass would take it for a field's default.
+    """
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self.make = make
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None:
+            raise AttributeError(self.name)
+        return vars(instance).setdefault(self.name, self.make())
+
+
+def _default(make: Callable[[], Any]) -> Any:
+    return _Default(make)
+
+
 class LazyFileDataset(Dataset[Any]):
     """A dataset that keeps paths, and opens each file in the process that reads it.
 
@@ -34,21 +57,28 @@ class LazyFileDataset(Dataset[Any]):
         seed: Makes ``rng(index)`` depend on the seed, the epoch and the index alone.
     """
 
-    paths: Sequence[str] = ()
-    _seed: int | None = None
-    _handles: Handles
-    _epoch: Epoch
-    _folder: str
+    paths: Sequence[str] = _default(tuple)
+    # Prefixed, since an existing class may well have its own `_epoch`, `_seed` or `_open`. The
+    # defaults serve one that replaces its __dict__.
+    _mpdata_seed: int | None = None
+    _mpdata_handles: Handles = _default(Handles)
+    _mpdata_epoch: Epoch = _default(Epoch)
+    _mpdata_folder: str = _default(os.getcwd)
 
     def __new__(cls: type[Self], *args: Any, **kwargs: Any) -> Self:
         # Not in __init__, which an existing class that only changed its base never calls.
         self = super().__new__(cls)
-        vars(self).update(_handles=Handles(), _epoch=Epoch(), _folder=os.getcwd())
+        vars(self).update(
+            _mpdata_handles=Handles(), _mpdata_epoch=Epoch(), _mpdata_folder=os.getcwd()
+        )
         return protect(self)
 
     def __init__(self, paths: AnyPath | Iterable[AnyPath] = (), *, seed: int | None = None) -> None:
+        # A later base, such as nn.Module. One that needs arguments is the subclass's to call.
+        if _is_plain_init(super().__init__):
+            super().__init__()
         if seed is not None:
-            self._seed = whole_number("seed", seed, minimum=0)
+            self._mpdata_seed = whole_number("seed", seed, minimum=0)
         if isinstance(paths, str | bytes | os.PathLike):
             paths = [paths]
         try:
@@ -60,7 +90,17 @@ class LazyFileDataset(Dataset[Any]):
             self.paths = Records.from_columns({"path": absolute}).column("path")
 
     def __len__(self) -> int:
+        if (inherited := getattr(super(), "__len__", None)) is not None:
+            return inherited()
+        if isinstance(self, IterableDataset):  # a trainer would end its epoch at this number
+            raise TypeError(f"{type(self).__name__} is iterable and defines no __len__.")
         return len(self.paths)
+
+    def __bool__(self) -> bool:
+        unsized = (
+            isinstance(self, IterableDataset) and type(self).__len__ is LazyFileDataset.__len__
+        )
+        return unsized or len(self) > 0
 
     def handle(self, key: SupportsIndex | AnyPath = 0) -> Any:
         """This process's open handle for an index into ``paths``, or for a path.
@@ -74,13 +114,13 @@ class LazyFileDataset(Dataset[Any]):
         else:
             path, where = os.fspath(self.paths[operator.index(key)]), f" (paths[{key}])"
         try:
-            return self._handles.get(path, self._open, path)
+            return self._mpdata_handles.get(path, self._mpdata_open, path)
         except Exception as error:
             named = error if isinstance(error, ReadError) else unreadable(path, error)
             raise ReadError(f"{named}{where}", path) from error
 
-    def _open(self, path: str) -> Any:
-        return self.open_file(os.path.join(self._folder, path))
+    def _mpdata_open(self, path: str) -> Any:
+        return self.open_file(os.path.join(self._mpdata_folder, path))
 
     def open_file(self, path: str) -> Any:
         """Open one file for reading. Override this to choose how.
@@ -97,20 +137,22 @@ class LazyFileDataset(Dataset[Any]):
         With one it depends on the seed, the epoch and the index alone.
         """
         index = operator.index(index)
-        return np.random.default_rng(self._random(index + len(self) if index < 0 else index, "rng"))
+        return np.random.default_rng(
+            self._mpdata_random(index + len(self) if index < 0 else index, "rng")
+        )
 
-    def _random(self, index: int, purpose: str) -> int:
+    def _mpdata_random(self, index: int, purpose: str) -> int:
         """64 random bits for an item. Different purposes get unrelated bits."""
-        seed = seeds.draw() if self._seed is None else self._seed
-        return seeds.mix(purpose, seed, self._epoch.get(), index)
+        seed = seeds.draw() if self._mpdata_seed is None else self._mpdata_seed
+        return seeds.mix(purpose, seed, self._mpdata_epoch.get(), index)
 
     def set_epoch(self, epoch: int) -> None:
         """Set the epoch that ``rng`` depends on, here and in running workers."""
-        self._epoch.set(whole_number("epoch", epoch, minimum=0))
+        self._mpdata_epoch.set(whole_number("epoch", epoch, minimum=0))
 
     def close(self) -> None:
         """Close this process's handles, those of ``lazy`` attributes too. The next read reopens."""
-        self._handles.close()
+        self._mpdata_handles.close()
         close_lazy_handles(self)
 
     def __enter__(self: Self) -> Self:
@@ -121,5 +163,16 @@ class LazyFileDataset(Dataset[Any]):
 
     def __copy__(self: Self) -> Self:
         twin = shallow_copy(self)
-        vars(twin).update(_handles=Handles(), _epoch=Epoch(self._epoch.get()))
+        vars(twin).update(_mpdata_handles=Handles(), _mpdata_epoch=Epoch(self._mpdata_epoch.get()))
         return twin
+
+
+def _is_plain_init(method: Callable[..., Any]) -> bool:
+    """Whether it is written in Python and needs no argument."""
+    if not inspect.ismethod(method):
+        return False
+    try:
+        inspect.signature(method).bind()
+    except TypeError:
+        return False
+    return True

@@ -11,6 +11,7 @@ import torch
 from mpdata.datasets import seeds
 from mpdata.datasets.base import LazyFileDataset
 from mpdata.errors import ArgumentError, ReadError, one_of
+from mpdata.process.handles import Handles
 
 MAX_REPLACEMENTS = 50
 
@@ -47,6 +48,13 @@ class BuiltinDataset(LazyFileDataset):
         position %= self._length
         return self._finish(self._read_or_replace(position), position)
 
+    @property
+    def _handles(self) -> Handles:
+        return self._mpdata_handles
+
+    def _random(self, index: int, purpose: str) -> int:
+        return self._mpdata_random(index, purpose)
+
     def _read(self, index: int) -> dict[str, Any]:
         """The item, with writable numpy arrays of its own. A bad file raises ``ReadError``."""
         raise NotImplementedError
@@ -64,7 +72,7 @@ class BuiltinDataset(LazyFileDataset):
 
     def _transform(self, value: Any, index: int) -> Any:
         assert self.transform is not None
-        if self._seed is None:
+        if self._mpdata_seed is None:
             return self.transform(value)
         with seeds.seeded_globals(self._random(index, "transform")):
             return self.transform(value)

@@ -17,6 +17,7 @@ KINDS = {
     ("h5py", "File"): "hdf5",
     ("h5py", "Group"): "hdf5 member",
     ("h5py", "Dataset"): "hdf5 member",
+    ("h5py", "AttributeManager"): "hdf5 attributes",
     ("soundfile", "SoundFile"): "sound",
     ("sqlite3", "Connection"): "sqlite",
     ("sqlite3", "Cursor"): "sqlite cursor",

@@ -68,7 +68,7 @@ class Pickler(cloudpickle.Pickler):
             return reduced
         if self._purpose == "launch" and _is_small_private_tensor(value):
             # Shared memory would cost a descriptor each, and forkserver passes only 250.
-            return pickle.loads, (pickle.dumps(value),)
+            return _reduce_small_tensor(value)
         if value is not self._root and self._stays_outside(value):
             self._outside.append(value)
             return outside, (len(self._outside) - 1,)
@@ -86,7 +86,7 @@ class Pickler(cloudpickle.Pickler):
         if self._purpose == "definition":
             return False
         if self._purpose == "deepcopy":
-            atomic = issubclass(cls, (*DEFINITIONS, types.ModuleType, weakref.ref, property))
+            atomic = issubclass(cls, (*DEFINITIONS, weakref.ref, property))
             own_way = hasattr(cls, "__deepcopy__") and getattr(value, "dtype", None) != "O"
             return atomic or own_way or id(value) in self._copied
         if cls is (shared.Segment if self._purpose == "launch" else shared.Block):
@@ -221,6 +221,13 @@ def _is_small_private_tensor(value: Any) -> bool:
     if value.device.type != "cpu" or value.is_shared() or not value.is_leaf:
         return False
     return value.untyped_storage().nbytes() <= SMALL_TENSOR
+
+
+def _reduce_small_tensor(value: Any) -> tuple[Any, ...]:
+    # Not pickle, which cannot load torch's newer dtypes, such as uint16.
+    torch, file = sys.modules["torch"], io.BytesIO()
+    torch.save(value, file)
+    return functools.partial(torch.load, weights_only=False), (io.BytesIO(file.getvalue()),)
 
 
 def _explain(root: Any, culprit: Any, error: Exception) -> str:

@@ -168,6 +168,16 @@ def hdf5_member(file: Recipe, name: str) -> Any:
     return file[0](*file[1])[name]
 
 
+def _hdf5_attributes(attributes: Any) -> Recipe:
+    import h5py
+
+    owner = attributes._id
+    if not owner.valid:
+        return closed_file, ()
+    file = h5py.File(h5py.h5i.get_file_id(owner))
+    return getattr, (file[h5py.h5i.get_name(owner)], "attrs")
+
+
 def _sound(sound: Any) -> Recipe:
     if sound.closed:
         return closed_file, ()
@@ -256,6 +266,7 @@ _RECIPES: dict[str, Callable[[Any], Recipe | None]] = {
     "array": _array,
     "hdf5": _hdf5,
     "hdf5 member": _hdf5_member,
+    "hdf5 attributes": _hdf5_attributes,
     "sound": _sound,
     "sqlite": _sqlite,
     "sqlite cursor": lambda cursor: (sqlite_cursor, (cursor.connection, cursor.row_factory)),

@@ -217,7 +217,7 @@ def test_a_pickle_loads_in_an_unrelated_process_after_the_first_has_exited(tmp_p
 
         class Names(mpdata.LazyFileDataset):
             def __getitem__(self, i):
-                return os.path.basename(self.paths[i]), self._epoch.get()
+                return os.path.basename(self.paths[i]), self._mpdata_epoch.get()
 
         dataset = Names(map(str, range(50_000)))
         dataset.set_epoch(3)
