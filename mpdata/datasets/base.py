@@ -77,8 +77,8 @@ class LazyFileDataset(Dataset[Any]):
         # A later base, such as nn.Module. One that needs arguments is the subclass's to call.
         if _is_plain_init(super().__init__):
             super().__init__()
-        if seed is not None:
-            self._mpdata_seed = whole_number("seed", seed, minimum=0)
+        if seed is not None:  # object's setter, since the subclass may be a frozen dataclass
+            object.__setattr__(self, "_mpdata_seed", whole_number("seed", seed, minimum=0))
         if isinstance(paths, str | bytes | os.PathLike):
             paths = [paths]
         try:
@@ -87,7 +87,8 @@ class LazyFileDataset(Dataset[Any]):
             raise ArgumentError(f"paths must be a path or an iterable of paths: {error}") from None
         # An existing class may have its own `paths`, set before it calls this with no argument.
         if absolute:
-            self.paths = Records.from_columns({"path": absolute}).column("path")
+            column = Records.from_columns({"path": absolute}).column("path")
+            object.__setattr__(self, "paths", column)
 
     def __len__(self) -> int:
         if (inherited := getattr(super(), "__len__", None)) is not None:

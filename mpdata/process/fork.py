@@ -49,7 +49,7 @@ class Plan:
         self.keep = [handle for handle in self.keep if id(handle) not in closable]
 
     def _visit(self, root: Any, seen: set[int]) -> Iterable[Any]:
-        for path, value in walk(root, seen=seen):
+        for path, value in walk(root, seen=seen, skip_data=True):
             kind = kind_of(value)
             if type(value) is Epoch:
                 value.share()

@@ -22,15 +22,21 @@ from mpdata.process.kinds import kind_of
 ATOMS = (str, bytes, int, float, complex, type(None), range, pathlib.PurePath, np.generic)
 OPAQUE = (*ATOMS, types.ModuleType, logging.Logger, memoryview, bytearray)
 SEQUENCES = (list, tuple, collections.deque, set, frozenset)
+CONTAINERS = (*SEQUENCES, dict, collections.OrderedDict, types.SimpleNamespace)
+LONG = 100
 # Of a handle, only what it reads from: an archive's table of members can be huge.
 SOURCES = {"buffered": "raw", "text": "buffer", "zip": "fp", "tar": "fileobj", "npz": "zip"}
 SOURCES |= {"sound": "name", "sqlite cursor": "connection"}
 
 
 def walk(
-    root: Any, name: str = "dataset", seen: set[int] | None = None
+    root: Any, name: str = "dataset", seen: set[int] | None = None, *, skip_data: bool = False
 ) -> Iterator[tuple[str, Any]]:
-    """Each object under ``root`` once, nearest first, without numbers and strings."""
+    """Each object under ``root`` once, nearest first, without numbers and strings.
+
+    ``skip_data`` also leaves out the items of a long container that holds only arrays, tensors
+    and the program's own records. Their classes are still visited.
+    """
     seen = set() if seen is None else seen
     queue = collections.deque([(name, root)])
     while queue:
@@ -39,7 +45,10 @@ def walk(
             continue
         seen.add(id(value))
         yield path, value
-        queue.extend(_children(path, value))
+        if skip_data and (classes := _classes_of_data(value)) is not None:
+            queue.extend((cls.__name__, cls) for cls in classes)
+        else:
+            queue.extend(_children(path, value))
 
 
 def attributes(value: Any) -> dict[str, Any]:
@@ -127,6 +136,38 @@ def _function_children(path: str, function: types.FunctionType) -> Iterable[tupl
             for name in code.co_names:
                 if name in function.__globals__:
                     yield f"{path}.<global>.{name}", function.__globals__[name]
+
+
+def _classes_of_data(container: Any) -> set[type] | None:
+    """The classes in a long container of plain records, or None if it may hold anything else.
+
+    It goes level by level, which is many times faster than a visit to each object.
+    """
+    if type(container) not in (list, tuple, dict) or len(container) < LONG:
+        return None
+    classes: set[type] = set()
+    values = gc.get_referents(container)
+    for _ in range(6):
+        nested = set()
+        for cls in set(map(type, values)):
+            if issubclass(cls, ATOMS) or (cls.__module__, cls.__name__) == ("torch", "Tensor"):
+                continue
+            if issubclass(cls, type):
+                classes.update(value for value in values if type(value) is cls)
+            elif issubclass(cls, np.ndarray):
+                if any(value.dtype.hasobject for value in values if type(value) is cls):
+                    return None
+            elif cls in CONTAINERS or is_users(cls):
+                nested.add(cls)
+            else:
+                return None
+        holders = {id(value): value for value in values if type(value) in nested}
+        if not holders:
+            return classes
+        if any(map(kind_of, {type(value): value for value in holders.values()}.values())):
+            return None
+        values = gc.get_referents(*holders.values())
+    return None
 
 
 def _only_atoms(values: list[Any]) -> bool:

@@ -108,3 +108,13 @@ def test_hdf5_attributes_travel(tmp_path):
 
 def test_a_dataset_that_holds_a_module_can_be_deep_copied():
     assert copy.deepcopy(Holds([np], lambda module: module))[0] is np
+
+
+def test_a_frozen_dataclass_can_pass_paths_and_a_seed():
+    @dataclasses.dataclass(frozen=True)
+    class Rows(LazyFileDataset):
+        def __post_init__(self):
+            super().__init__(["a", "b"], seed=1)
+
+    assert len(Rows()) == 2
+    assert Rows().rng(0).random() == LazyFileDataset(seed=1).rng(0).random()
