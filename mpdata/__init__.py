@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from mpdata.errors import ArgumentError, MpdataError, ReadError, RecordError, TransferError
 
 if TYPE_CHECKING:
+    from mpdata.datasets.arrays import ArrayDataset
     from mpdata.datasets.audio import AudioChunkDataset
     from mpdata.datasets.base import LazyFileDataset
     from mpdata.datasets.images import ImageListDataset
@@ -18,6 +19,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ArgumentError",
+    "ArrayDataset",
     "AudioChunkDataset",
     "ImageListDataset",
     "LazyFileDataset",
@@ -34,6 +36,7 @@ __all__ = [
 
 # Names load on first use, so that `import mpdata` does not import torch.
 _MODULES = {
+    "ArrayDataset": "datasets.arrays",
     "AudioChunkDataset": "datasets.audio",
     "ImageListDataset": "datasets.images",
     "LazyFileDataset": "datasets.base",

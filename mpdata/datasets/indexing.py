@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from mpdata.errors import ArgumentError, MpdataError, ReadError, unreadable
+from mpdata.errors import ArgumentError, MpdataError, ReadError, RecordError, listing, unreadable
 from mpdata.formats.signals import stamp_of
 from mpdata.process.locks import process_lock
 from mpdata.process.records import Records
@@ -74,6 +74,21 @@ def read_headers(
     if fresh:
         _save(file, known | fresh)
     return results
+
+
+def readable(
+    paths: Sequence[str], results: list[list[T] | ReadError], skip_bad: bool
+) -> list[tuple[str, list[T]]]:
+    """The good files and their rows. Bad ones raise one error, or with ``skip_bad`` warn."""
+    good = [(p, r) for p, r in zip(paths, results, strict=True) if not isinstance(r, ReadError)]
+    problems = [str(result) for result in results if isinstance(result, ReadError)]
+    if problems and not (skip_bad and good):
+        headline = f"{len(problems):,} of {len(paths):,} files cannot be used."
+        fix = "Mend or remove them" + (", or pass on_error='replace'." if good else ".")
+        raise RecordError(listing(headline, problems, fix))
+    for problem in problems:
+        warnings.warn(f"{problem}\nIt is left out.", stacklevel=3)
+    return good
 
 
 def _cache_file(cache: Any, label: str, paths: Sequence[str]) -> str:

@@ -1,102 +1,28 @@
-"""Parts of the arrays in npy and npz files, read at known offsets. Nothing is unpickled."""
+"""Parts of the arrays in npy, npz and HDF5 files, read at known offsets where they have any."""
 
-import math
 import os
-import struct
-import zipfile
 import zlib
-from typing import IO, Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.lib import format as npy
 
 from mpdata.errors import unreadable
-from mpdata.formats.signals import Signal, stamp_of
+from mpdata.formats.array_headers import BY_H5PY, CUT_SHORT, SUFFIXES, StoredArray, stored_arrays
+from mpdata.formats.signals import Signal
 
-SUFFIXES = (".npy", ".npz")
+__all__ = ["SUFFIXES", "ArrayReader", "StoredArray", "stored_arrays"]
+
 PAGE = 4096
 BLOCK = 16 * 1024
 # A saved inflater takes about 50 KB, so a large archive gets them further apart.
 MIN_SPACING = 128 * 1024
 SPACINGS_PER_FILE = 256
-CUT_SHORT = "the file ends before its array does"
-
-
-class StoredArray(NamedTuple):
-    """An array's header, and where its values lie. ``Signal`` explains the shared fields."""
-
-    path: str
-    stamp: int
-    key: str
-    dtype: np.dtype
-    shape: tuple[int, ...]
-    fortran_order: bool
-    offset: int
-    stream: int
-
-    def as_signal(self, time_axis: int) -> Signal:
-        """The array as channels over time. At most one other axis may be longer than 1."""
-        others = [axis for axis, size in enumerate(self.shape) if axis != time_axis and size != 1]
-        if not self.shape or len(others) > 1 or self.dtype.kind not in "iuf":
-            raise unreadable(
-                self.path,
-                f"{self.key or 'its array'} is {self.dtype} of shape {self.shape}, "
-                "not ints or floats along one or two axes",
-            )
-        return Signal(
-            self.path,
-            self.stamp,
-            samples=self.shape[time_axis],
-            channels=self.shape[others[0]] if others else 1,
-            dtype=self.dtype.str,
-            key=self.key,
-            offset=self.offset,
-            stream=self.stream,
-            interleaved=int(not others or (time_axis < others[0]) != self.fortran_order),
-        )
-
-
-def stored_arrays(path: str) -> list[StoredArray]:
-    """The array of an npy file, or those of an npz file, from their headers alone."""
-    stamp = stamp_of(path)
-    with open(path, "rb") as file:
-        if not path.lower().endswith(".npz"):
-            return [_header(file, os.fstat(file.fileno()).st_size, path, stamp, "")]
-        with zipfile.ZipFile(file) as archive:
-            members = [info for info in archive.infolist() if info.filename.endswith(".npy")]
-            return [_member(file, archive, info, path, stamp) for info in members]
-
-
-def _member(
-    file: IO[bytes], archive: zipfile.ZipFile, info: zipfile.ZipInfo, path: str, stamp: int
-) -> StoredArray:
-    if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise unreadable(path, "its compression is not numpy's. Save it with numpy.savez.")
-    with archive.open(info) as member:
-        array = _header(member, info.file_size, path, stamp, info.filename.removesuffix(".npy"))
-    # The local header's name and extra field may differ in length from the directory's.
-    file.seek(info.header_offset + 26)
-    begin = info.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
-    if info.compress_type == zipfile.ZIP_DEFLATED:
-        return array._replace(stream=begin)
-    return array._replace(offset=begin + array.offset)
-
-
-def _header(file: IO[bytes], size: int, path: str, stamp: int, key: str) -> StoredArray:
-    version = npy.read_magic(file)
-    if version not in ((1, 0), (2, 0), (3, 0)):
-        raise unreadable(path, f"npy version {version} is unknown")
-    read = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
-    shape, fortran_order, dtype = read(file)
-    if dtype.hasobject:
-        raise unreadable(path, f"{key or 'it'} holds pickled objects. Save plain arrays instead.")
-    if min(shape, default=0) < 0 or file.tell() + math.prod(shape) * dtype.itemsize > size:
-        raise unreadable(path, CUT_SHORT)
-    return StoredArray(path, stamp, key, dtype, shape, fortran_order, file.tell(), -1)
+# HDF5 gives each open dataset a chunk cache of some megabytes.
+OPEN_DATASETS = 32
 
 
 class ArrayReader:
-    """Reads spans of the signals in one npy or npz file. For one thread."""
+    """Reads rows, or spans of signals, from the arrays of one file. For one thread."""
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -104,14 +30,58 @@ class ArrayReader:
         self._spacing = max(MIN_SPACING, os.path.getsize(path) // SPACINGS_PER_FILE)
         # For each deflated stream, an inflater and its place in the file at every spacing.
         self._marks: dict[int, list[tuple[Any, int]]] = {}
+        self._datasets: dict[str, Any] = {}
+        self._whole: dict[str, np.ndarray] = {}
 
     def close(self) -> None:
+        self._datasets.clear()
+        self._whole.clear()
         self._file.close()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_file"):
+            self._file.close()
+
+    def row(self, array: StoredArray, index: int) -> Any:
+        """One row, in the stored dtype."""
+        if array.stream == BY_H5PY:
+            return self._dataset(array.key)[index]
+        if array.fortran_order:
+            return np.array(self._all_of(array)[index], order="C")
+        values = np.empty(array.shape[1:], array.dtype)
+        self._fill(values, array, index * values.size)
+        return values
+
+    def _all_of(self, array: StoredArray) -> np.ndarray:
+        """In Fortran order, a row is spread over the whole array."""
+        if array.key not in self._whole:
+            if array.stream < 0:
+                whole = np.memmap(self._path, array.dtype, "r", array.offset, array.shape[::-1])
+            else:
+                self._fill(whole := np.empty(array.shape[::-1], array.dtype), array, 0)  # type: ignore[assignment]
+            self._whole[array.key] = whole.T
+        return self._whole[array.key]
+
+    def _dataset(self, key: str) -> Any:
+        if key not in self._datasets:
+            import h5py
+
+            file = h5py.File(self._path, "r")  # it stays open as long as one of its datasets
+            if len(self._datasets) >= OPEN_DATASETS:
+                self._datasets.clear()
+            self._datasets[key] = file[key]
+        return self._datasets[key]
 
     def read(self, signal: Signal, start: int, stop: int) -> np.ndarray:
         """Samples ``start`` to ``stop`` as ``[channels, samples]``, in native byte order."""
         dtype, channels, count = np.dtype(signal.dtype), signal.channels, stop - start
-        if signal.interleaved:
+        if signal.stream == BY_H5PY:
+            data = self._dataset(signal.key)
+            axes = [axis for axis, size in enumerate(data.shape) if size == signal.samples]
+            axis = axes[0 if signal.interleaved else -1]
+            values = data[(slice(None),) * axis + (slice(start, stop),)]
+            values = np.moveaxis(values, axis, -1).reshape(channels, count)
+        elif signal.interleaved:
             values = np.empty((count, channels), dtype)
             self._fill(values, signal, start * channels)
             values = values.T
@@ -126,7 +96,7 @@ class ArrayReader:
                 self._fill(row, signal, channel * signal.samples + start)
         return np.ascontiguousarray(values, dtype.newbyteorder("="))
 
-    def _fill(self, values: np.ndarray, signal: Signal, first: int) -> None:
+    def _fill(self, values: np.ndarray, signal: Signal | StoredArray, first: int) -> None:
         target = values.reshape(-1).view(np.uint8).data
         offset = signal.offset + first * values.itemsize
         if signal.stream >= 0:

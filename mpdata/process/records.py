@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from mpdata.errors import ArgumentError, RecordError
-from mpdata.process import shared
+from mpdata.process import records_file, shared
 
 # Format 1: the columns lie end to end, each padded to 8 bytes. An "int" or "float" column is
 # little-endian 64-bit values. A "str" (UTF-8) or "bytes" column is rows + 1 offsets, then the data.
@@ -46,6 +46,18 @@ class Records(Sequence[tuple[Any, ...]]):
         """A table from named columns, which is quicker than from rows."""
         self = cls.__new__(cls)
         self._pack(list(columns.values()), list(columns))
+        return self
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the table to a file, atomically."""
+        records_file.save(os.fspath(path), list(self.__getstate__()[:-1]), self._block)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Records":
+        """Map a saved table, so that all processes on a machine share one copy."""
+        layout, block = records_file.load(os.fspath(path))
+        self = cls.__new__(cls)
+        self.__setstate__((*layout, block))
         return self
 
     def _pack(self, columns: list[Any], names: Sequence[str] | None) -> None:

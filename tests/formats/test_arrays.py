@@ -1,6 +1,7 @@
 import zipfile
 from contextlib import closing
 
+import h5py
 import numpy as np
 import pytest
 
@@ -27,7 +28,16 @@ class Counting:
         return getattr(self.file, name)
 
 
-@pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
+def contiguous(path, array, **options):
+    with h5py.File(f"{path}.h5", "w", userblock_size=512) as file:
+        file.create_dataset("group/x", data=array, **options)
+
+
+def gzipped(path, array):
+    contiguous(path, array, compression="gzip")
+
+
+@pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed, contiguous, gzipped])
 @pytest.mark.parametrize("dtype", ["u1", ">i2", "<f2", ">f8"])
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize(
