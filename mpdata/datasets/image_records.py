@@ -1,28 +1,20 @@
 """From the user's rows to a checked table, in three steps: split, check, number."""
 
 import os
-import re
 import reprlib
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from mpdata.datasets import image_ids
-from mpdata.datasets.image_root import ImageRoot
+from mpdata.datasets import image_ids, image_lists
+from mpdata.datasets.image_fields import FIELDS, find_fields
+from mpdata.datasets.image_root import MISSING, UNCHECKED, ImageRoot
 from mpdata.errors import SHOWN, ArgumentError, RecordError, listing
 from mpdata.process.records import Records
 
-# Each field, then the other column names that mean it. Case and punctuation are ignored.
-ALIASES = {
-    "path": "impath imgpath imagepath filepath filename file image img",
-    "pid": "personid identity vehicleid label",
-    "camid": "cam camera cameraid",
-    "dsetid": "datasetid",
-}
-FIELDS = tuple(ALIASES)
 ROW_SHAPE = "Each row must be (path, pid), (path, pid, camid) or (path, pid, camid, dsetid)."
 CHECK_PATHS = "Correct the paths, or pass root= the folder or zip that they start from."
 
@@ -33,21 +25,39 @@ class Columns:
 
     values: dict[str, list[Any]]
     malformed: dict[int, Any] = field(default_factory=dict)
+    source: str = ""  # the list file, if there is one, and the line of each row in it
+    lines: list[int] = field(default_factory=list)
+    # By field, the numbers that its labels must get because other lists share them.
+    numbers: dict[str, dict[image_ids.Label, int]] = field(default_factory=dict)
+
+    def place(self, row: int) -> str:
+        return f"line {self.lines[row]}" if self.source else f"row {row}"
 
 
-def split(records: Any) -> Columns:
-    """Columns from rows, dicts, a DataFrame or a ``Records``."""
-    if hasattr(records, "iloc") and hasattr(records, "columns"):
-        places = _find_fields(list(records.columns))
+def split(records: Any, root: ImageRoot | None = None) -> Columns:
+    """Columns from rows, dicts, a DataFrame, a ``Records`` or a list file.
+
+    A list file's paths come out absolute: under ``root`` if there is one, else beside the list or
+    in the working directory.
+    """
+    if isinstance(records, Columns):
+        return records
+    if isinstance(records, str | os.PathLike):
+        source = os.path.abspath(os.path.expanduser(records))
+        values, lines = image_lists.read(source, root)
+        columns = Columns(values, source=source, lines=lines)
+    elif hasattr(records, "iloc") and hasattr(records, "columns"):
+        places = find_fields(list(records.columns))
         columns = Columns({name: _values(records.iloc[:, at]) for name, at in places.items()})
     elif isinstance(records, Records) and records.names:
-        places = _find_fields(records.names)
+        places = find_fields(records.names)
         columns = Columns({name: list(records.column(at)) for name, at in places.items()})
-    elif isinstance(records, Iterable) and not isinstance(records, str | bytes | Mapping):
+    elif isinstance(records, Iterable) and not isinstance(records, bytes | Mapping):
         columns = _split_rows(list(records))
     else:
         raise ArgumentError(
-            f"records must be (path, pid, camid) rows or a DataFrame, not {reprlib.repr(records)}."
+            f"records must be (path, pid, camid) rows, a DataFrame or a list file, "
+            f"not {reprlib.repr(records)}."
         )
     if not columns.values["path"]:
         raise RecordError("records is empty. Pass at least one (path, pid, camid) row.")
@@ -60,39 +70,10 @@ def _values(series: Any) -> list[Any]:
     return list(series.to_numpy()) if series.dtype.kind == "f" else series.tolist()
 
 
-def _find_fields(header: Sequence[Any]) -> dict[str, int]:
-    """The position of each field: by name, or else by order."""
-    names = [re.sub(r"[\W_]", "", str(name)).lower() for name in header]
-    places = {}
-    ambiguous = False
-    for wanted, aliases in ALIASES.items():
-        found = [at for at, name in enumerate(names) if name == wanted]
-        found = found or [at for at, name in enumerate(names) if name in aliases.split()]
-        if not found and wanted == "camid":
-            found = [at for at, name in enumerate(names) if name.startswith("cam")]
-        ambiguous |= len(found) > 1
-        if found:
-            places[wanted] = found[0]
-    if not ambiguous:
-        if "path" in places and "pid" in places:
-            return places
-        if header and re.search(r"\.(jpe?g|png|bmp|gif|tiff?|webp)$", str(header[0]), re.I):
-            raise RecordError(
-                f"The column names {list(header)} look like a row, which would be lost. "
-                "Read the table with header=None."
-            )
-        if 2 <= len(names) <= 4 and all(FIELDS[at] == name for name, at in places.items()):
-            return dict(zip(FIELDS, range(len(names)), strict=False))
-    raise RecordError(
-        f"Cannot tell which of the columns {list(header)} to use. "
-        "Name them path, pid and (if there are cameras) camid."
-    )
-
-
 def _split_rows(rows: list[Any]) -> Columns:
     if rows and isinstance(rows[0], Mapping):
         keys = list(dict.fromkeys(key for row in rows if isinstance(row, Mapping) for key in row))
-        places = _find_fields(keys)
+        places = find_fields(keys)
         used = [keys[places[name]] if name in places else None for name in FIELDS]
         used = used if "dsetid" in places else used[:3]
         rows = [
@@ -123,8 +104,10 @@ def _width(row: Any) -> int:
     return len(row.dtype.names or ()) if isinstance(row, np.void) else 0
 
 
-def check(columns: Columns, root: ImageRoot, *, coerce: bool, check_files: bool) -> list[str]:
-    """The absolute paths, or one ``RecordError`` for all that is wrong with the rows."""
+def check(
+    columns: Columns, root: ImageRoot, *, coerce: bool, check_files: bool
+) -> tuple[list[str], np.ndarray]:
+    """The absolute paths and their stamps, or one ``RecordError`` for all that is wrong."""
     given = columns.values["path"]
     paths = [root.locate(text) if text else "" for text in map(_path_text, given)]
 
@@ -135,33 +118,35 @@ def check(columns: Columns, root: ImageRoot, *, coerce: bool, check_files: bool)
         faults = dict(image_ids.faults(columns.values.get(name, ()), coerce))
         bad[name] = set(faults)
         fixes += set(faults.values())
-    if check_files:
-        bad["file"] = set(root.missing(paths)) - bad["path"] - set(columns.malformed)
-        fixes += [CHECK_PATHS] if bad["file"] else []
+    stamps = root.stamps(paths) if check_files else np.full(len(paths), UNCHECKED, np.int64)
+    missing = np.flatnonzero(stamps == MISSING).tolist()
+    bad["file"] = set(missing) - bad["path"] - set(columns.malformed)
+    fixes += [CHECK_PATHS] if bad["file"] else []
     rows = sorted(set(columns.malformed).union(*bad.values()))
     if not rows:
-        return paths
+        return paths, stamps
 
     def sentence(row: int) -> str:
         if row in columns.malformed:
-            return (
-                f"row {row}: {reprlib.repr(columns.malformed[row])} is not a row of 2 to 4 fields"
-            )
+            return f"{columns.place(row)}: {reprlib.repr(columns.malformed[row])} is not a row of 2 to 4 fields"
         said = [
             f"{name} is {image_ids.describe(columns.values[name][row])}"
             for name in FIELDS[1:]
             if row in bad[name]
         ]
         if row in bad["path"]:
-            return "; ".join([f"row {row}: {reprlib.repr(given[row])} is not a path", *said])
+            return "; ".join(
+                [f"{columns.place(row)}: {reprlib.repr(given[row])} is not a path", *said]
+            )
         if row in bad.get("file", ()):
-            return f"row {row}: {'; '.join([*said, 'no such file'])}    ({paths[row]})"
-        return f"row {row}: {'; '.join(said)}    ({given[row]})"
+            return f"{columns.place(row)}: {'; '.join([*said, 'no such file'])}    ({paths[row]})"
+        return f"{columns.place(row)}: {'; '.join(said)}    ({given[row]})"
 
+    where = f" in {columns.source}" if columns.source else ""
     verb = "is" if len(rows) == 1 else "are"
     raise RecordError(
         listing(
-            f"{len(rows):,} of {len(paths):,} records {verb} invalid.",
+            f"{len(rows):,} of {len(paths):,} records{where} {verb} invalid.",
             [sentence(row) if at < SHOWN else "" for at, row in enumerate(rows)],
             "\n".join(sorted(set(fixes))),
         )
@@ -174,11 +159,13 @@ def _path_text(value: Any) -> str:
     return str(os.fsdecode(value)) if isinstance(value, str | bytes | os.PathLike) else ""
 
 
-def number(name: str, values: list[Any], *, relabel: bool) -> tuple[np.ndarray, Records | None]:
+def number(name: str, columns: Columns, *, relabel: bool) -> tuple[np.ndarray, Records | None]:
     """A checked column as int64, and its numbering unless every value stays as it was."""
+    values = columns.values[name]
     kinds = set(map(type, values))
     labels: list[Any] = values if kinds <= {int, str} else list(map(image_ids.label, values))
-    if not relabel and not any(issubclass(kind, str) for kind in set(map(type, labels))):
+    shared = columns.numbers.get(name)
+    if not (relabel or shared or any(issubclass(kind, str) for kind in set(map(type, labels)))):
         return np.array(labels, np.int64), None
-    numbers = image_ids.numbering(name, labels, relabel)
+    numbers = shared or image_ids.numbering(name, labels, relabel)
     return np.fromiter(map(numbers.__getitem__, labels), np.int64), image_ids.pack(numbers)

@@ -2,15 +2,18 @@
 
 import os
 import zipfile
-from collections import Counter
 from collections.abc import Sequence
 
-from mpdata.datasets.base import AnyPath
-from mpdata.errors import ArgumentError, unreadable
-from mpdata.formats.images import find_member
+import numpy as np
 
-# From this many files in one folder, listing it is quicker than asking for each.
-WORTH_LISTING = 256
+from mpdata.datasets.base import AnyPath
+from mpdata.datasets.indexing import progress
+from mpdata.errors import ArgumentError, ReadError, unreadable
+from mpdata.formats.images import find_member
+from mpdata.formats.signals import stamp_of
+
+# In place of a stamp, which is never negative.
+MISSING, EMPTY, UNCHECKED = -1, -2, -3
 
 
 class ImageRoot:
@@ -45,21 +48,36 @@ class ImageRoot:
         except Exception as error:
             raise unreadable(self.path, f"root must be a folder or a zip file ({error})") from error
 
-    def missing(self, paths: Sequence[str]) -> list[int]:
-        """The positions of the absolute paths that are not files."""
-        if self.is_zip:
-            with self.open_zip() as archive:
-                return [row for row, path in enumerate(paths) if not self._has(archive, path)]
-        listed: set[str] = set()
-        for folder, count in Counter(path.rpartition(os.sep)[0] for path in paths).items():
-            if count >= WORTH_LISTING:
-                listed.update(_files_in(folder + os.sep))
-        # A listing is only a shortcut: the file system may ignore letter case, or forbid listing.
-        return [i for i, path in enumerate(paths) if not (path in listed or os.path.isfile(path))]
+    def stamps(self, paths: Sequence[str]) -> np.ndarray:
+        """For each absolute path, the stamp of its file or its zip, or ``MISSING``."""
+        shown = progress(paths, "Checking images")
+        if not self.is_zip:
+            return np.fromiter(map(_stamp, shown), np.int64)
+        whole = _stamp(self.path)
+        with self.open_zip() as archive:
 
-    def _has(self, archive: zipfile.ZipFile, path: str) -> bool:
-        name = self.member(path)
-        return os.path.isfile(path) if name is None else find_member(archive, name) is not None
+            def stamp(path: str) -> int:
+                name = self.member(path)
+                if name is None:
+                    return _stamp(path)
+                return MISSING if find_member(archive, name) is None else whole
+
+            return np.fromiter(map(stamp, shown), np.int64)
+
+
+def check_unchanged(path: str, stamp: int) -> None:
+    if stamp != UNCHECKED and (now := _stamp(path)) != stamp:
+        what = "was removed" if now == MISSING else "changed"
+        raise unreadable(path, f"it {what} after the dataset was made. Make the dataset anew.")
+
+
+def _stamp(path: str) -> int:
+    try:
+        return stamp_of(path)
+    except ReadError:  # an empty file is refused when it is read, where on_error applies
+        return EMPTY if os.path.isfile(path) else MISSING
+    except (OSError, ValueError):
+        return MISSING
 
 
 def _normal(path: str) -> str:
@@ -69,11 +87,3 @@ def _normal(path: str) -> str:
         if parts[1] and "\0" not in path:
             path = os.path.realpath(parts[0] + parts[1]) + os.sep + parts[2]
     return os.path.normpath(path)
-
-
-def _files_in(folder: str) -> list[str]:
-    try:
-        with os.scandir(folder) as entries:
-            return [entry.path for entry in entries if entry.is_file()]
-    except (OSError, ValueError):
-        return []

@@ -11,7 +11,8 @@ import numpy as np
 from mpdata.datasets import image_ids, image_records
 from mpdata.datasets.base import AnyPath
 from mpdata.datasets.builtin import BuiltinDataset
-from mpdata.datasets.image_root import ImageRoot
+from mpdata.datasets.image_fields import FIELDS
+from mpdata.datasets.image_root import ImageRoot, check_unchanged
 from mpdata.errors import ArgumentError, one_of, whole_number
 from mpdata.formats.images import CHANNELS, MAX_PIXELS, ImageReader
 from mpdata.process.records import Records
@@ -27,7 +28,7 @@ class ImageListDataset(BuiltinDataset):
     if the rows have a fourth field.
 
     Args:
-        records: Rows or a DataFrame. Pairs get camera 0.
+        records: Rows, a DataFrame or the path of a list file. Pairs get camera 0.
         root: The folder or zip file that relative paths start from.
         size: Resize to ``(height, width)``, bilinear.
         mean: With ``std``, makes ``img`` float32, ``(pixel / 255 - mean) / std``, and not uint8.
@@ -36,7 +37,7 @@ class ImageListDataset(BuiltinDataset):
         transform: Maps the PIL image to ``img``, in place of ``size``, ``mean`` and ``std``.
         relabel: Map pids to 0..N-1 in sorted order, leaving -1 alone. See ``pid_map``.
         coerce: Convert ids such as ``"0001"`` and ``3.0``, and number names in sorted order.
-        check_files: Refuse missing files now, rather than when they are read.
+        check_files: Refuse missing files now, and files that have changed when they are read.
         seed: Fixes ``rng`` and the global generators that ``transform`` draws from.
         on_error: ``"raise"``, or ``"replace"`` to warn and serve another item for a bad file.
         output: ``"torch"`` or ``"numpy"``.
@@ -90,21 +91,26 @@ class ImageListDataset(BuiltinDataset):
                 stacklevel=2,
             )
 
-        self._root = ImageRoot(root)
-        columns = image_records.split(records)
-        paths = image_records.check(columns, self._root, coerce=coerce, check_files=check_files)
+        place = ImageRoot(root)
+        self._zips = [place] if place.is_zip else []
+        columns = image_records.split(records, None if root is None else place)
+        paths, stamps = image_records.check(columns, place, coerce=coerce, check_files=check_files)
         table: dict[str, Any] = {"path": paths}
         self._numberings: dict[str, Records | None] = {}
-        for name in image_records.FIELDS[1:]:
+        for name in FIELDS[1:]:
             if name in columns.values:
                 table[name], self._numberings[name] = image_records.number(
-                    name, columns.values[name], relabel=relabel and name == "pid"
+                    name, columns, relabel=relabel and name == "pid"
                 )
+        self._set_rows(table, stamps)
+
+    def _set_rows(self, table: dict[str, Any], stamps: np.ndarray) -> None:
         self.records = Records.from_columns(table)
         self.paths = self.records.column("path")
         self.num_pids = int(np.count_nonzero(np.unique(table["pid"]) != image_ids.UNLABELLED))
         self.num_cams = len(np.unique(table["camid"]))
-        self._length = len(paths)
+        self._stamps = Records.from_columns({"stamp": stamps})
+        self._length = len(stamps)
 
     @property
     def pid_map(self) -> dict[int | str, int]:
@@ -130,17 +136,22 @@ class ImageListDataset(BuiltinDataset):
 
     def _read(self, index: int) -> dict[str, Any]:
         path, pid, camid, *dsetid = self.records[index]
-        item = {"img": self._image(path), "pid": pid, "camid": camid, "impath": path}
+        item = {"img": self._image(path, index), "pid": pid, "camid": camid, "impath": path}
         if dsetid:
             item["dsetid"] = dsetid[0]
         return item
 
-    def _image(self, path: str) -> Image:
-        name = self._root.member(path)
-        if name is None:
-            return self._reader.read(path)
-        archive = self._handles.get(("root", self._root.path), self._root.open_zip)
-        return self._reader.read_member(archive, name, path)
+    def _image(self, path: str, index: int) -> Image:
+        (stamp,) = self._stamps[index]
+        for root in self._zips:
+            if (name := root.member(path)) is not None:
+                # Before the read, since the open zip's directory would be out of date.
+                check_unchanged(root.path, stamp)
+                archive = self._handles.get(("root", root.path), root.open_zip)
+                return self._reader.read_member(archive, name, path)
+        image = self._reader.read(path)
+        check_unchanged(path, stamp)
+        return image
 
     def _finish(self, item: dict[str, Any], index: int) -> dict[str, Any]:
         if self.transform is None:

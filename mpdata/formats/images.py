@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from PIL.Image import Image, Transpose
 
 CHANNELS = {"RGB": 3, "L": 1, "RGBA": 4}
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".avif", ".heic", ".jp2", ".pbm", ".pgm", ".ppm", ".pnm", ".tga"),
+)
 MAX_PIXELS = 178_956_970  # where Pillow, too, refuses by default
 
 _ORIENTATION, _TIFF_BITS, _TIFF_PHOTOMETRIC = 274, 258, 262
