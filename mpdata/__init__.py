@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from mpdata.datasets.audio import AudioChunkDataset
     from mpdata.datasets.base import LazyFileDataset
     from mpdata.datasets.images import ImageListDataset
+    from mpdata.datasets.reid import ReidSplits
+    from mpdata.datasets.samplers import IdentitySampler
     from mpdata.formats.mu_law import mu_law_decode, mu_law_encode
     from mpdata.process.proxy import lazy
     from mpdata.process.records import Records
@@ -21,12 +23,14 @@ __all__ = [
     "ArgumentError",
     "ArrayDataset",
     "AudioChunkDataset",
+    "IdentitySampler",
     "ImageListDataset",
     "LazyFileDataset",
     "MpdataError",
     "ReadError",
     "RecordError",
     "Records",
+    "ReidSplits",
     "TransferError",
     "lazy",
     "mu_law_decode",
@@ -38,9 +42,11 @@ __all__ = [
 _MODULES = {
     "ArrayDataset": "datasets.arrays",
     "AudioChunkDataset": "datasets.audio",
+    "IdentitySampler": "datasets.samplers",
     "ImageListDataset": "datasets.images",
     "LazyFileDataset": "datasets.base",
     "Records": "process.records",
+    "ReidSplits": "datasets.reid",
     "lazy": "process.proxy",
     "mu_law_decode": "formats.mu_law",
     "mu_law_encode": "formats.mu_law",
