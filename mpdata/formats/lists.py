@@ -34,6 +34,7 @@ class Table:
     header: list[str] | None
     rows: list[list[Any]]  # as wide as the header, if there is one
     lines: list[int]  # the line on which each row begins
+    separator: str = ""  # a space for any whitespace, and empty for JSON
 
 
 def plain_name(name: object) -> str:
@@ -122,7 +123,8 @@ class _Text:
             width = max(len(cells) for _, cells in rows)
             used = [at for at in range(width) if any(any(c[at : at + 1]) for _, c in rows)]
             rows = [(number, cells[used[0] : used[-1] + 1]) for number, cells in rows]
-        return Table(self.path, header, [cells for _, cells in rows], [line for line, _ in rows])
+        shown = separator if len(separator) == 1 else " "
+        return Table(self.path, header, [row[1] for row in rows], [row[0] for row in rows], shown)
 
     def _named(self, cells: list[str]) -> bool:
         return any(cell.lower().endswith(self.suffixes) for cell in cells)

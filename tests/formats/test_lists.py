@@ -133,3 +133,8 @@ def test_a_name_is_tried_in_each_folder_with_either_slash(tmp_path):
     folders = [str(tmp_path / "first"), str(tmp_path / "second")]
     assert lists.locate("x\\a.wav", folders) == os.path.join(folders[1], "x", "a.wav")
     assert lists.locate("x/b.wav", folders) == os.path.join(folders[0], "x", "b.wav")
+
+
+@pytest.mark.parametrize(("separator", "stated"), [("|", "|"), (", ", ","), ("   ", " ")])
+def test_a_table_states_its_separator(tmp_path, separator, stated):
+    assert read(tmp_path, joined(ROWS, separator)).separator == stated
