@@ -1,6 +1,7 @@
 """Whole clips, random chunks and sliding windows of audio, with aligned features."""
 
 import dataclasses
+import math
 import numbers
 import os
 from collections.abc import Callable, Iterable
@@ -9,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from mpdata.datasets import audio_clips
-from mpdata.datasets.audio_features import find_features
+from mpdata.datasets.audio_features import LAYOUTS, find_features
+from mpdata.datasets.audio_sources import find_entries
 from mpdata.datasets.audio_windows import Chunking, Windows
 from mpdata.datasets.base import AnyPath
 from mpdata.datasets.builtin import BuiltinDataset
@@ -22,8 +24,6 @@ from mpdata.errors import (
     unreadable,
     whole_number,
 )
-from mpdata.formats.arrays import ArrayReader
-from mpdata.formats.audio import AudioReader
 from mpdata.formats.audio_resample import read_resampled, resampled_length
 from mpdata.formats.signals import Signal
 from mpdata.process.records import Records
@@ -38,23 +38,28 @@ class AudioChunkDataset(BuiltinDataset):
     ``[bins, frames]``. All lengths count samples at ``sample_rate``.
 
     Args:
-        source: A folder, a glob, an audio file, an npy file, an npz file whose arrays are the
-            clips, or an iterable of these.
+        source: A folder, a glob, an audio file, a list file, an npy file, an npz or HDF5 file
+            whose arrays are the clips, or an iterable of these.
         chunk_length: The samples in an item. None gives whole clips.
+        root: The folder that relative audio paths, in a list or in ``source``, start from.
         stride: The step between windows. None gives one random chunk per clip.
         join: Let chunks run over all clips as one signal.
         short: For a clip that cannot fill a chunk: "pad", "drop" or "error".
         tail: For the samples after the last whole window: "drop" or "pad".
+        min_length: Treat a shorter clip as padded to this length.
         pad_value: What audio is padded with.
+        peak: Scale each whole file to this peak. Every file is decoded once, at construction.
         sample_rate: The rate that files must have. By default, that of most files.
         resample: Convert files of another rate instead of refusing them.
         channels: "mix" for their mean, "all", or the index of one.
-        features: A folder of ``<stem>.npy``, or a function from audio path to feature path.
+        features: A folder of ``<stem>.npy`` or ``.h5``, or a function from audio to feature path.
         hop_length: The samples per frame. Every start is a multiple of it.
         feature_frames: The frames in a chunk. By default ``chunk_length // hop_length``.
+        feature_layout: How the files are stored: "bins,frames", "frames,bins", or "auto".
         feature_pad_value: What features are padded with.
         frame_tolerance: How far a file's frames may be from ``samples // hop_length``. By
             default 8, falling to 3 for the shortest clips.
+        cache: A folder in which to keep the index, so that the next start is quick.
         transform: Maps the item to whatever you want.
         seed: Makes an item depend on the seed, the epoch and its index alone.
         on_error: "raise", or "replace" to warn of a bad file and serve another item.
@@ -62,7 +67,8 @@ class AudioChunkDataset(BuiltinDataset):
 
     Attributes:
         records: One row per clip: ``path``, ``samples``, ``channels``, the file's own
-            ``sample_rate`` (0 for an array) and an npz array's ``key``.
+            ``sample_rate`` (0 for an array), an array's ``key``, a segment's ``offset`` in the
+            file's own samples, and a list's ``id``, ``speaker``, ``text`` and ``normalized_text``.
         sample_rate: The rate of the items. None for arrays, unless it was given.
     """
 
@@ -71,27 +77,35 @@ class AudioChunkDataset(BuiltinDataset):
         source: AnyPath | Iterable[AnyPath],
         chunk_length: int | None = None,
         *,
+        root: AnyPath | None = None,
         stride: int | None = None,
         join: bool = False,
         short: str = "pad",
         tail: str = "drop",
+        min_length: int | None = None,
         pad_value: float = 0,
+        peak: float | None = None,
         sample_rate: int | None = None,
         resample: bool = False,
         channels: str | int = "mix",
         features: AnyPath | Callable[[str], AnyPath] | None = None,
         hop_length: int | None = None,
         feature_frames: int | None = None,
+        feature_layout: str = "auto",
         feature_pad_value: float = 0,
         frame_tolerance: int | None = None,
+        cache: str | os.PathLike[str] | None = None,
         transform: Callable[[dict[str, Any]], Any] | None = None,
         seed: int | None = None,
         on_error: str = "raise",
         output: str = "torch",
     ) -> None:
         super().__init__(transform=transform, seed=seed, on_error=on_error, output=output)
-        chunking = Chunking(chunk_length, stride, join, short, tail, hop_length, feature_frames)
+        chunking = Chunking(
+            chunk_length, stride, join, short, tail, hop_length, feature_frames, min_length
+        )
         _check_feature_arguments(features, chunking)
+        one_of("feature_layout", feature_layout, "auto", *LAYOUTS)
         if frame_tolerance is not None:
             frame_tolerance = whole_number("frame_tolerance", frame_tolerance, minimum=0)
         if sample_rate is not None:
@@ -103,34 +117,38 @@ class AudioChunkDataset(BuiltinDataset):
         )
 
         clips = audio_clips.find_clips(
-            source,
+            find_entries(source, root),
             skip_bad=on_error == "replace",
             allow_empty=join or (short == "drop" and chunk_length is not None),
+            peak_of=None if _check_peak(peak) is None else self._channel_rule,
+            cache=cache,
         )
-        audio_clips.check_channels(clips, self._channel_rule, chunked=chunk_length is not None)
+        signals = [clip.signal for clip in clips]
+        audio_clips.check_channels(signals, self._channel_rule, chunked=chunk_length is not None)
         if join:
             fix = "Only clips of one dtype can be joined."
-            audio_clips.require_same(clips, lambda clip: f"dtype {np.dtype(clip.dtype).name}", fix)
-        self._pad_value = _check_pad_value("pad_value", pad_value, clips)
-        self.sample_rate = audio_clips.common_rate(clips, sample_rate, resample)
+            audio_clips.require_same(signals, lambda one: f"dtype {np.dtype(one.dtype).name}", fix)
+        self._pad_value = _check_pad_value("pad_value", pad_value, signals)
+        self.sample_rate = audio_clips.common_rate(signals, sample_rate, resample)
         self._item_rate = rate = self.sample_rate or 0
-        lengths = [resampled_length(clip.samples, clip.rate or rate, rate) for clip in clips]
+        lengths = [resampled_length(c.samples, c.signal.rate or rate, rate) for c in clips]
 
         self._feature_signals = None
         if features is not None:
-            found = find_features(features, clips, lengths, chunking.hop, frame_tolerance)
+            found = find_features(
+                features,
+                clips,
+                [max(length, min_length or 0) for length in lengths],
+                hop_length=chunking.hop,
+                tolerance=frame_tolerance,
+                layout=feature_layout,
+                cache=cache,
+            )
             self._feature_pad = _check_pad_value("feature_pad_value", feature_pad_value, found)
             self._feature_signals = Records(found, Signal._fields)
-        self._clip_signals = Records(clips, Signal._fields)
-        self.records = Records.from_columns(
-            {
-                "path": [clip.path for clip in clips],
-                "samples": lengths,
-                "channels": [clip.channels for clip in clips],
-                "sample_rate": [clip.rate for clip in clips],
-                "key": [clip.key for clip in clips],
-            }
-        )
+        self._clip_signals = Records(signals, Signal._fields)
+        self._clip_spans = Records([(c.first, c.samples, _gain(c, peak)) for c in clips])
+        self.records = _records(clips, lengths)
         self.paths = self.records.column("path")
         self._cut(chunking)
 
@@ -164,7 +182,8 @@ class AudioChunkDataset(BuiltinDataset):
         pieces = [self._read_clip(*piece) for piece in windows.pieces(clip, start)]
         audio = pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)
         length = audio.shape[1]
-        audio = _padded(audio, chunking.chunk_length or length, self._pad_value)
+        wanted = chunking.chunk_length or max(length, chunking.min_length or 0)
+        audio = _padded(audio, wanted, self._pad_value)
         item = {"audio": audio, "clip": clip, "start": start, "length": length}
         if self._feature_signals is not None:
             signal = Signal(*self._feature_signals[clip])
@@ -176,27 +195,56 @@ class AudioChunkDataset(BuiltinDataset):
 
     def _read_clip(self, clip: int, start: int, stop: int) -> np.ndarray:
         signal = Signal(*self._clip_signals[clip])
+        first, samples, gain = self._clip_spans[clip]
 
         def read(start: int, stop: int) -> np.ndarray:
-            return _pick_channels(self._read_signal(signal, start, stop), self._channel_rule)
+            values = self._read_signal(signal, first + start, first + stop)
+            values = audio_clips.pick_channels(values, self._channel_rule)
+            return values if gain == 1 else (values * np.float64(gain)).astype(values.dtype)
 
-        if signal.rate in (0, self._item_rate):
+        if signal.rate in (0, self._item_rate) or start == stop:
             return read(start, stop)
-        return read_resampled(read, signal.samples, signal.rate, self._item_rate, start, stop)
+        return read_resampled(read, samples, signal.rate, self._item_rate, start, stop)
 
     def _read_signal(self, signal: Signal, start: int, stop: int) -> np.ndarray:
         try:
             signal.check_unchanged()
             # Not the bare path, which is the key of what `handle` opens for a subclass.
             key = f"signal:{signal.path}"
-            reader = self._handles.get(
-                key, AudioReader if signal.rate else ArrayReader, signal.path
-            )
+            reader = self._handles.get(key, audio_clips.reader_for(signal), signal.path)
             return reader.read(signal, start, stop)
         except ReadError:
             raise
         except Exception as error:
             raise unreadable(signal.path, error) from error
+
+
+def _records(clips: list[audio_clips.Clip], lengths: list[int]) -> Records:
+    listed = ("id", "speaker", "text", "normalized_text")
+    return Records.from_columns(
+        {
+            "path": [clip.signal.path for clip in clips],
+            "samples": lengths,
+            "channels": [clip.signal.channels for clip in clips],
+            "sample_rate": [clip.signal.rate for clip in clips],
+            "key": [clip.signal.key for clip in clips],
+            "offset": [clip.first for clip in clips],
+            **{name: [getattr(clip.entry, name) for clip in clips] for name in listed},
+        }
+    )
+
+
+def _check_peak(peak: Any) -> Any:
+    is_number = isinstance(peak, numbers.Real) and not isinstance(peak, bool)
+    if peak is not None and not (is_number and 0 < peak < math.inf):
+        raise ArgumentError(f"peak must be a positive number, such as 0.95, not {peak!r}.")
+    return peak
+
+
+def _gain(clip: audio_clips.Clip, peak: float | None) -> float:
+    if peak and np.dtype(clip.signal.dtype).kind != "f":
+        raise ArgumentError(f"peak needs float audio, but {clip.name} holds ints.")
+    return float(peak) / clip.peak if peak and clip.peak else 1.0
 
 
 def _check_feature_arguments(features: Any, chunking: Chunking) -> None:
@@ -218,16 +266,6 @@ def _check_pad_value(name: str, value: Any, signals: list[Signal]) -> Any:
         ):
             raise ArgumentError(f"{name}={value!r} does not fit the arrays' dtype, {dtype.name}.")
     return value
-
-
-def _pick_channels(audio: np.ndarray, rule: str | int) -> np.ndarray:
-    if rule == "all" or len(audio) == 1:
-        return audio
-    if isinstance(rule, int):
-        return audio[rule : rule + 1].copy()
-    # numpy reduces across interleaved channels many times more slowly.
-    mean = np.ascontiguousarray(audio).mean(axis=0, keepdims=True)
-    return mean if audio.dtype.kind == "f" else mean.round().astype(audio.dtype)
 
 
 def _padded(values: np.ndarray, length: int, pad_value: float) -> np.ndarray:

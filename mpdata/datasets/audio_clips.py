@@ -1,116 +1,165 @@
-"""Find the clips that a source names, and refuse those that do not belong together."""
+"""Read the headers of a source's clips, and refuse those that do not belong together."""
 
-import glob
-import os
-import re
+import contextlib
+import functools
+import math
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
+from mpdata.datasets.audio_sources import find_entries
+from mpdata.datasets.indexing import read_headers
+from mpdata.datasets.sources import natural_order
 from mpdata.errors import ArgumentError, ReadError, RecordError, listing, unreadable
 from mpdata.formats import arrays, audio
+from mpdata.formats.audio_entries import Entry
 from mpdata.formats.signals import Signal
-from mpdata.process.openers import AUDIO_SUFFIXES
+from mpdata.process.openers import HDF5_SUFFIXES
 
 T = TypeVar("T")
 
-
-def natural_order(text: str) -> list[Any]:
-    """A sort key that puts ``arr_2`` before ``arr_10``, and is the same on every system."""
-    pieces = re.split(r"([0-9]+)", text.replace(os.sep, "\0"))
-    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)]
-
-
-def find_files(source: Any) -> list[str]:
-    """The absolute paths of a source. Those given one by one keep their order."""
-    single = isinstance(source, str | bytes | os.PathLike)
-    try:
-        names = [os.fsdecode(name) for name in ([source] if single else source)]
-    except TypeError as error:
-        raise ArgumentError(f"source must be a path or an iterable of paths: {error}") from None
-    if not names or "" in names:
-        raise ArgumentError("source is empty. Pass a folder, a glob, a file or a list of paths.")
-    return [path for name in names for path in _expand(name)]
+MAX_VALUES = 2**34  # samples times channels: 49 hours of stereo at 48 kHz
+MAX_ARRAY_CHANNELS = 64  # more are features, or many clips in one array
+PEAK_BLOCK = 2**22
+WAVE, FEATS = "wave", "feats"  # the arrays of one of ParallelWaveGAN's HDF5 files
 
 
-def _expand(name: str) -> list[str]:
-    path = os.path.abspath(name)
-    if os.path.isdir(path):
-        found = _with_suffix(_walk(path), AUDIO_SUFFIXES)
-    elif os.path.lexists(path) or not re.search(r"[*?[]", name):
-        return [path]
-    else:
-        matches = [os.path.abspath(match) for match in glob.glob(name, recursive=True)]
-        matches = [match for match in set(matches) if not os.path.isdir(match)]
-        found = _with_suffix(matches, AUDIO_SUFFIXES) or _with_suffix(matches, arrays.SUFFIXES)
-    if not found:
-        raise RecordError(
-            f"No audio files were found for {path}\nThe known suffixes are "
-            f"{', '.join(AUDIO_SUFFIXES)}. Pass other files, such as npy clips, as a list of paths."
-        )
-    return sorted(found, key=lambda path: (natural_order(path), path))
+class Clip(NamedTuple):
+    """The part of a signal that an entry names, in the signal's own samples."""
+
+    signal: Signal
+    entry: Entry
+    first: int
+    samples: int
+    peak: float = 0.0  # of the whole signal, if it was asked for
+
+    @property
+    def is_segment(self) -> bool:
+        return self.samples != self.signal.samples
+
+    @property
+    def name(self) -> str:
+        span = f"[{self.first}:{self.first + self.samples}]" if self.is_segment else ""
+        return self.signal.name + span
 
 
-def _with_suffix(paths: Iterable[str], suffixes: tuple[str, ...]) -> list[str]:
-    return [path for path in paths if path.lower().endswith(suffixes)]
-
-
-def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
-    """The files that are not hidden. Links are followed, unless they lead back up."""
-    real = os.path.realpath(folder)
-    if real in above:
-        return
-    try:
-        entries = [entry for entry in os.scandir(folder) if not entry.name.startswith(".")]
-    except OSError as error:
-        raise unreadable(folder, error) from error
-    for entry in entries:
-        if entry.is_dir():
-            yield from _walk(entry.path, (*above, real))
-        else:
-            yield entry.path
-
-
-def attempt(read_header: Callable[[str], T], path: str) -> T | ReadError:
-    """The result, or the error that names the file. Parsers raise many kinds on damaged input."""
-    try:
-        return read_header(path)
-    except Exception as error:
-        return error if isinstance(error, ReadError) else unreadable(path, error)
+def find_files(source: Any, root: Any = None) -> list[str]:
+    """The absolute paths of the files that hold a source's clips, each once."""
+    return list(dict.fromkeys(entry.path for entry in find_entries(source, root)))
 
 
 def clips_in(path: str) -> list[Signal]:
     """The clips of one file, from headers. In an array, time is the longest axis."""
     if not path.lower().endswith(arrays.SUFFIXES):
-        return [audio.probe(path)]
+        return [within_limit(audio.probe(path))]
     stored = sorted(arrays.stored_arrays(path), key=lambda array: natural_order(array.key))
     if not stored:
         raise unreadable(path, "it holds no arrays")
-    return [array.as_signal(_time_axis(array.shape)) for array in stored]
+    if path.lower().endswith(HDF5_SUFFIXES):
+        stored = [array for array in stored if array.key == WAVE] or stored
+    signals = [within_limit(array.as_signal(_time_axis(array.shape))) for array in stored]
+    for one in signals:
+        if one.channels > MAX_ARRAY_CHANNELS:
+            shape = f"{one.key or 'its array'} would have {one.channels:,} channels"
+            raise unreadable(path, f"{shape}, over the limit of {MAX_ARRAY_CHANNELS}. Is it audio?")
+    return signals
+
+
+def within_limit(signal: Signal) -> Signal:
+    if signal.samples * signal.channels > MAX_VALUES:
+        claim = f"its header claims {signal.samples * signal.channels:,} values"
+        raise unreadable(signal.path, f"{claim}, over the limit of {MAX_VALUES:,}")
+    return signal
 
 
 def _time_axis(shape: tuple[int, ...]) -> int:
     return max(range(len(shape)), key=lambda axis: (not shape[axis], shape[axis], axis), default=0)
 
 
-def find_clips(source: Any, *, skip_bad: bool, allow_empty: bool) -> list[Signal]:
-    """Every clip of a source. Bad files raise one error, or with ``skip_bad`` a warning each."""
-    clips: list[Signal] = []
-    problems = []
-    for path in find_files(source):
-        found = attempt(clips_in, path)
+def reader_for(signal: Signal) -> Callable[[str], audio.AudioReader | arrays.ArrayReader]:
+    return audio.AudioReader if signal.rate else arrays.ArrayReader
+
+
+def pick_channels(values: np.ndarray, rule: str | int) -> np.ndarray:
+    if rule == "all" or len(values) == 1:
+        return values
+    if isinstance(rule, int):
+        return values[rule : rule + 1].copy()
+    # numpy reduces across interleaved channels many times more slowly.
+    mean = np.ascontiguousarray(values).mean(axis=0, keepdims=True)
+    return mean if values.dtype.kind == "f" else mean.round().astype(values.dtype)
+
+
+class _Peaked(NamedTuple):
+    signal: Signal
+    peak: float = 0.0
+
+
+def _probe(path: str, peak_of: str | int | None) -> list[_Peaked]:
+    signals = clips_in(path)
+    if peak_of is None:
+        return [_Peaked(signal) for signal in signals]
+    with contextlib.closing(reader_for(signals[0])(path)) as reader:
+        return [_Peaked(signal, _peak(reader, signal, peak_of)) for signal in signals]
+
+
+def _peak(reader: Any, signal: Signal, channels: str | int) -> float:
+    peak = 0.0
+    for start in range(0, signal.samples, PEAK_BLOCK):
+        block = reader.read(signal, start, min(start + PEAK_BLOCK, signal.samples))
+        highest = float(np.abs(pick_channels(block, channels)).max(initial=0))
+        if not math.isfinite(highest):
+            raise unreadable(signal.path, "it holds NaN or infinity, so it has no peak")
+        peak = max(peak, highest)
+    return peak
+
+
+def find_clips(
+    entries: Sequence[Entry],
+    *,
+    skip_bad: bool,
+    allow_empty: bool,
+    peak_of: str | int | None,
+    cache: Any,
+) -> list[Clip]:
+    """The entries' clips. Bad ones raise one error, or with ``skip_bad`` a warning each.
+
+    Args:
+        peak_of: A channel rule, to decode each file and find the peak of those channels.
+    """
+    paths = list(dict.fromkeys(entry.path for entry in entries))
+    headers = read_headers(
+        paths,
+        functools.partial(_probe, peak_of=peak_of),
+        lambda signal, peak: _Peaked(Signal(*signal), peak),
+        "audio" if peak_of is None else f"audio peaks (channels={peak_of})",
+        cache,
+    )
+    by_path = dict(zip(paths, headers, strict=True))
+    clips, problems = [], []
+    for entry in entries:
+        found = by_path[entry.path]
         if isinstance(found, ReadError):
-            problems.append(str(found))
+            problems.append(f"{found}{entry.where}")
             continue
-        for clip in found:
+        for signal, peak in found:
+            try:
+                clip = Clip(signal, entry, *entry.span(signal.samples, signal.rate), peak)
+            except ValueError as error:
+                problems.append(f"{signal.name}: {error}{entry.where}")
+                continue
             if clip.samples or allow_empty:
                 clips.append(clip)
             else:
-                problems.append(f"{clip.name} holds no samples")
+                problems.append(f"{clip.name} holds no samples{entry.where}")
     if problems and not (skip_bad and clips):
         headline = f"{len(problems):,} of {len(problems) + len(clips):,} clips cannot be used."
         fix = "Mend or remove them" + (", or pass on_error='replace'." if clips else ".")
+        if not clips and entries[0].source:
+            fix += " If the audio lies in another folder, pass it as root=."
         raise RecordError(listing(headline, problems, fix))
     for problem in problems:
         warnings.warn(f"{problem}\nIt is left out.", stacklevel=3)

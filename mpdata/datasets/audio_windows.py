@@ -20,15 +20,18 @@ class Chunking:
     tail: str
     hop_length: int | None
     feature_frames: int | None
+    min_length: int | None
 
     def __post_init__(self) -> None:
-        for name in ("chunk_length", "stride", "hop_length", "feature_frames"):
+        for name in ("chunk_length", "stride", "hop_length", "feature_frames", "min_length"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, whole_number(name, getattr(self, name)))
         one_of("short", self.short, "pad", "drop", "error")
         one_of("tail", self.tail, "drop", "pad")
         if self.chunk_length is None and (self.stride or self.join):
             raise ArgumentError(f"{'stride' if self.stride else 'join=True'} needs a chunk_length.")
+        if self.join and self.min_length:
+            raise ArgumentError("join=True cannot go with min_length: joined clips are not padded.")
         if self.join and self.hop_length:
             raise ArgumentError(
                 "join=True cannot go with features or hop_length: frames restart in each clip."
@@ -66,7 +69,7 @@ class Windows:
         self.chunking = chunking
         ends = np.cumsum(samples)
         # A joined signal is cut as if it were one clip.
-        spans = ends[-1:] if chunking.join else samples
+        spans = ends[-1:] if chunking.join else np.maximum(samples, chunking.min_length or 0)
         room = spans - (chunking.chunk_length or spans)  # the last start that needs no padding
         if frames is not None and chunking.chunk_length:
             room = np.minimum(room, (frames - chunking.frames) * chunking.hop)
@@ -119,6 +122,9 @@ class Windows:
         wanted = self.chunking.chunk_length or int(ends[-1])
         for row in range(clip, len(ends) if self.chunking.join else clip + 1):
             samples = int(ends[row] - (ends[row - 1] if row else 0))
+            if start >= samples and not self.chunking.join:  # all of it is min_length's padding
+                yield row, 0, 0
+                return
             count = min(wanted, samples - start)
             if count:
                 yield row, start, start + count

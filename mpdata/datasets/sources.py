@@ -20,6 +20,11 @@ def find_files(source: Any, *kinds: tuple[str, ...], argument: str = "source") -
 
     A folder or glob gives its files of the first kind, a tuple of suffixes, that it has any of.
     """
+    return [path for name in names_in(source, argument) for path in _expand(name, kinds)]
+
+
+def names_in(source: Any, argument: str = "source") -> list[str]:
+    """One path or several, as text."""
     single = isinstance(source, str | bytes | os.PathLike)
     try:
         names = [os.fsdecode(name) for name in ([source] if single else source)]
@@ -27,7 +32,7 @@ def find_files(source: Any, *kinds: tuple[str, ...], argument: str = "source") -
         raise ArgumentError(f"{argument} must be a path or an iterable of paths: {error}") from None
     if not names or "" in names:
         raise ArgumentError(f"{argument} is empty. Pass a folder, a glob, a file or several paths.")
-    return [path for name in names for path in _expand(name, kinds)]
+    return names
 
 
 def _expand(name: str, kinds: Iterable[tuple[str, ...]]) -> list[str]:
