@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from mpdata.datasets.images import ImageListDataset
     from mpdata.datasets.reid import ReidSplits
     from mpdata.datasets.samplers import IdentitySampler
+    from mpdata.diagnose.scan import scan
     from mpdata.formats.mu_law import mu_law_decode, mu_law_encode
     from mpdata.process.proxy import lazy
     from mpdata.process.records import Records
@@ -35,6 +36,7 @@ __all__ = [
     "lazy",
     "mu_law_decode",
     "mu_law_encode",
+    "scan",
     "worker_safe",
 ]
 
@@ -50,6 +52,7 @@ _MODULES = {
     "lazy": "process.proxy",
     "mu_law_decode": "formats.mu_law",
     "mu_law_encode": "formats.mu_law",
+    "scan": "diagnose.scan",
     "worker_safe": "process.safe",
 }
 

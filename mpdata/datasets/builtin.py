@@ -48,6 +48,11 @@ class BuiltinDataset(LazyFileDataset):
         position %= self._length
         return self._finish(self._read_or_replace(position), position)
 
+    def _repr_html_(self) -> str | None:
+        from mpdata.datasets.display import dataset_html
+
+        return dataset_html(self)
+
     @property
     def _handles(self) -> Handles:
         return self._mpdata_handles

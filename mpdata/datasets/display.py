@@ -1,0 +1,89 @@
+"""What a notebook shows of a dataset: a summary, and a few waveforms or thumbnails.
+
+The files are read as they are stored. No transform runs, and no random number is drawn.
+"""
+
+import contextlib
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mpdata.datasets.audio_clips import open_reader
+from mpdata.errors import ReadError, unreadable
+from mpdata.formats import drawing
+from mpdata.formats.drawing import counted, duration, escape
+from mpdata.formats.signals import Signal
+
+WAVEFORMS, THUMBNAILS = 4, 8
+MOST_VALUES = 2**21  # of one clip, so that showing hours of audio is quick too
+
+
+def clip_figure(waveform: drawing.Waveform, signal: Signal, samples: int, *notes: str) -> str:
+    length = counted(samples, "sample")
+    if signal.rate:
+        length = f"{duration(samples / signal.rate)} · {signal.rate} Hz"
+    name = signal._replace(path=os.path.basename(signal.path)).name
+    facts = f"{length} · {counted(signal.channels, 'channel')}"
+    return drawing.figure(waveform.svg(), name, facts, *notes)
+
+
+def image_figure(image: Any, path: str, pid: Any, camid: Any) -> str:
+    ids = [f"{name} {value}" for name, value in (("id", pid), ("cam", camid)) if value is not None]
+    size = f"{image.width}×{image.height}"
+    return drawing.figure(drawing.thumbnail(image), os.path.basename(path), size, " · ".join(ids))
+
+
+def dataset_html(dataset: Any) -> str | None:
+    """None, which makes a notebook use ``repr``, unless it is a whole audio or image dataset."""
+    if not hasattr(dataset, "_length"):
+        return None
+    if hasattr(dataset, "_clip_signals"):
+        return _html(dataset, _audio_facts(dataset), _clip, WAVEFORMS)
+    if hasattr(dataset, "num_pids") and hasattr(dataset, "_image"):
+        facts = [counted(dataset.num_pids, "id"), counted(dataset.num_cams, "camera")]
+        return _html(dataset, facts, _image, THUMBNAILS)
+    return None
+
+
+def _html(dataset: Any, facts: list[str], draw: Callable[[Any, int], str], most: int) -> str:
+    figures = []
+    for row in drawing.spread(len(dataset.records), most):
+        try:
+            figures.append(draw(dataset, row))
+        except Exception as error:
+            path = dataset.records.column("path")[row]
+            cause = error if isinstance(error, ReadError) else unreadable(path, error)
+            figures.append(f'<figure class="bad">{escape(cause)}</figure>')
+    summary = " · ".join([counted(len(dataset), "item"), *facts])
+    heading = f'<b>{escape(type(dataset).__name__)}</b> <span class="soft">{summary}</span>'
+    return drawing.fragment(heading + drawing.sheet(figures, wide=draw is _clip))
+
+
+def _audio_facts(dataset: Any) -> list[str]:
+    samples = int(np.sum(np.asarray(dataset.records.column("samples"))))
+    rate, chunk = dataset.sample_rate, dataset._windows.chunking.chunk_length
+    return [
+        f"chunks of {counted(chunk, 'sample')}" if chunk else "whole clips",
+        counted(len(dataset.records), "clip"),
+        f"{duration(samples / rate)} at {rate} Hz" if rate else counted(samples, "sample"),
+        *(["with features"] if dataset._feature_signals is not None else []),
+    ]
+
+
+def _clip(dataset: Any, row: int) -> str:
+    signal = Signal(*dataset._clip_signals[row])
+    signal.check_unchanged()
+    first, samples, _ = dataset._clip_spans[row]
+    shown = min(samples, MOST_VALUES // signal.channels)
+    waveform = drawing.Waveform(shown)
+    with contextlib.closing(open_reader(signal)) as reader:
+        waveform.add(0, reader.read(signal, first, first + shown))
+    part = f"the first {shown / samples:.1%} is drawn" if shown < samples else ""
+    return clip_figure(waveform, signal, samples, part, dataset.records.column("text")[row])
+
+
+def _image(dataset: Any, row: int) -> str:
+    path, pid, camid = dataset.records[row][:3]
+    return image_figure(dataset._image(path, row), path, pid, camid)

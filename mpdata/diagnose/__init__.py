@@ -1,0 +1,1 @@
+"""Inspect data and datasets, and report what is wrong with them."""

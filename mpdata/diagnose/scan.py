@@ -1,0 +1,158 @@
+"""Decode all of a data set before training does, and name every bad file."""
+
+import contextlib
+import itertools
+import os
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from mpdata.datasets import indexing
+from mpdata.datasets.audio_clips import clips_in
+from mpdata.datasets.base import AnyPath
+from mpdata.diagnose.scan_jobs import ImageJob, Plan, SignalJob, problem
+from mpdata.diagnose.scan_report import Problem, ScanReport
+from mpdata.diagnose.scan_sources import add_dataset, add_paths, path_names
+from mpdata.errors import ArgumentError, ReadError, whole_number
+from mpdata.formats.drawing import spread
+from mpdata.formats.signals import Signal
+
+WAVEFORMS, THUMBNAILS = 12, 48
+DEFAULT_WORKERS, MAX_WORKERS = 8, 128
+AHEAD = 16  # tasks queued for each thread
+
+
+def scan(
+    data: Any, *, root: AnyPath | None = None, workers: int | None = None, progress: bool = True
+) -> ScanReport:
+    """Decode every clip and image in full. A bad file goes into the report, and does not raise.
+
+    Args:
+        data: A folder, glob, file, zip of images, npz or HDF5 file of clips, list file, or several
+            of these. Or an audio or image dataset, also inside a ``Subset``, ``ConcatDataset`` or
+            ``DataLoader``: its own settings apply, and its feature files are read too.
+        root: The folder or zip in which a list's paths start.
+        workers: The threads that decode. By default one for each core, up to 8.
+        progress: Show a bar on standard error once the scan has taken a while.
+
+    Returns:
+        A report with ``ok``, ``errors``, ``warnings``, ``to_dict()`` and ``save_html(path)``.
+    """
+    if workers is None:
+        workers = min(DEFAULT_WORKERS, os.cpu_count() or 1)
+    if whole_number("workers", workers) > MAX_WORKERS:
+        raise ArgumentError(f"workers={workers} is over the limit of {MAX_WORKERS}.")
+    names = path_names(data)
+    if names is None and root is not None:
+        raise ArgumentError("root is for a list file. A dataset already knows where its files are.")
+
+    with contextlib.ExitStack() as closing:
+        plan = Plan(closing)
+        if names is None:
+            report = ScanReport(add_dataset(plan, data))
+        else:
+            report = ScanReport(add_paths(plan, names, root))
+        threads = closing.enter_context(contextlib.closing(_Threads(workers, progress)))
+        _read_headers(plan, threads)
+        report.errors, report.warnings = plan.errors, plan.warnings
+        report.passed_over = plan.passed_over
+        report._clips, report._waveforms = _decode(plan.clips, "audio", WAVEFORMS, threads, report)
+        report._features, _ = _decode(plan.features, "features", 0, threads, report)
+        report._pictures, report._thumbnails = _decode(
+            plan.images, "images", THUMBNAILS, threads, report
+        )
+    if names is not None:  # a dataset has settled its rates already
+        report.warnings += _odd_rates(plan.clips)
+    # A file that several rows name is one problem.
+    report.errors = list(dict.fromkeys(report.errors))
+    report.warnings = list(dict.fromkeys(report.warnings))
+    if names is not None and len(names) == 1:
+        folder = os.path.abspath(names[0])
+        report._base = os.path.join(
+            folder if os.path.isdir(folder) else os.path.dirname(folder), ""
+        )
+    return report
+
+
+class _Threads:
+    """Threads, not processes: the decoders release the GIL, and no main guard is needed."""
+
+    def __init__(self, count: int, progress: bool) -> None:
+        self.stop = threading.Event()
+        self._pool = ThreadPoolExecutor(count, "mpdata-scan")
+        self._ahead, self._progress = AHEAD * count, progress
+
+    def map(self, work: Callable[[int], Any], count: int, label: str) -> Iterator[Any]:
+        """``work(0)`` to ``work(count - 1)`` in order, with only a few of them queued."""
+        queued: deque[Future[Any]] = deque()
+        for at in indexing.progress(range(count), label) if self._progress else range(count):
+            for ahead in range(at + len(queued), min(count, at + self._ahead)):
+                queued.append(self._pool.submit(work, ahead))
+            yield queued.popleft().result()
+
+    def close(self) -> None:
+        self.stop.set()
+        self._pool.shutdown(cancel_futures=True)
+
+
+def _read_headers(plan: Plan, threads: _Threads) -> None:
+    paths = list(plan.unopened)
+
+    def work(at: int) -> list[Signal] | Problem:
+        signals = indexing.attempt(clips_in, paths[at])
+        return problem(paths[at], signals) if isinstance(signals, ReadError) else signals
+
+    for at, signals in enumerate(threads.map(work, len(paths), "Reading headers")):
+        if isinstance(signals, Problem):
+            plan.errors.append(signals)
+            continue
+        for entry, signal in itertools.product(plan.unopened[paths[at]], signals):
+            try:
+                first, samples = entry.span(signal.samples, signal.rate)
+            except ValueError as error:
+                plan.errors.append(Problem(entry.source, f"{signal.name}: {error}", entry.line))
+                continue
+            if samples:
+                plan.clips.append(SignalJob(signal, first, samples, entry.speaker, entry.text))
+            else:
+                plan.errors.append(Problem(signal.name, "it holds no samples"))
+
+
+def _decode(
+    jobs: Sequence[SignalJob | ImageJob],
+    label: str,
+    drawings: int,
+    threads: _Threads,
+    report: ScanReport,
+) -> tuple[list[Any], list[str]]:
+    """What was measured of each good file, and drawings of some. The rest goes to the report."""
+    drawn = set(spread(len(jobs), drawings))
+
+    def work(at: int) -> Any:
+        job = jobs[at]
+        outcome = indexing.attempt(lambda _: job.decode(at in drawn, threads.stop), job.name)
+        # An exception keeps its frames, and they keep the file's bytes.
+        return problem(job.name, outcome) if isinstance(outcome, ReadError) else outcome
+
+    measured, figures = [], []
+    for at, outcome in enumerate(threads.map(work, len(jobs), f"Decoding {label}")):
+        if isinstance(outcome, Problem):
+            report.errors.append(outcome)
+            continue
+        measured.append(outcome.measured)
+        if outcome.doubt:
+            report.warnings.append(Problem(jobs[at].name, outcome.doubt))
+        if outcome.figure:
+            figures.append(outcome.figure)
+    return measured, figures
+
+
+def _odd_rates(jobs: Sequence[SignalJob]) -> Iterable[Problem]:
+    rated = [job.signal for job in jobs if job.signal.rate]
+    for usual, _ in Counter(signal.rate for signal in rated).most_common(1):
+        for signal in rated:
+            if signal.rate != usual:
+                cause = f"{signal.rate} Hz among files of {usual} Hz, so it needs resample=True"
+                yield Problem(signal.path, cause)

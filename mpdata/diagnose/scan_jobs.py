@@ -1,0 +1,107 @@
+"""Decode clips and images to their ends, with the readers that the datasets use."""
+
+import contextlib
+import threading
+import zipfile
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpdata.datasets.audio_clips import open_reader
+from mpdata.datasets.display import clip_figure, image_figure
+from mpdata.datasets.image_root import ImageRoot
+from mpdata.diagnose.scan_report import Clip, Picture, Problem
+from mpdata.errors import ReadError
+from mpdata.formats.audio_entries import Entry
+from mpdata.formats.drawing import Waveform
+from mpdata.formats.images import ImageReader
+from mpdata.formats.signals import Signal
+
+BLOCK_VALUES = 2**21
+
+
+class Outcome(NamedTuple):
+    measured: Any  # a Clip or a Picture
+    doubt: str = ""
+    figure: str = ""
+
+
+class SignalJob(NamedTuple):
+    """A clip or its features."""
+
+    signal: Signal
+    first: int
+    samples: int
+    speaker: str = ""
+    text: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.signal.name
+
+    def decode(self, draw: bool, stop: threading.Event) -> Outcome:
+        signal = self.signal
+        signal.check_unchanged()
+        waveform = Waveform(self.samples if draw else 0)
+        step, finite, silent = max(1, BLOCK_VALUES // max(1, signal.channels)), True, True
+        with contextlib.closing(open_reader(signal)) as reader:
+            for start in range(0, self.samples, step):
+                if stop.is_set():
+                    break
+                end = min(start + step, self.samples)
+                block = reader.read(signal, self.first + start, self.first + end)
+                finite, silent = finite and np.isfinite(block).all(), silent and not block.any()
+                waveform.add(start, block)
+        doubt = "it holds NaN or infinity" if not finite else "every value is 0" if silent else ""
+        figure = clip_figure(waveform, signal, self.samples, self.text) if draw else ""
+        clip = Clip(self.samples, signal.channels, signal.rate, self.speaker or None)
+        return Outcome(clip, doubt, figure)
+
+
+class ImageJob(NamedTuple):
+    name: str
+    read: Callable[[str], Any]
+    pid: Any = None
+    camid: Any = None
+
+    def decode(self, draw: bool, stop: threading.Event) -> Outcome:
+        image = self.read(self.name)
+        figure = image_figure(image, self.name, self.pid, self.camid) if draw else ""
+        return Outcome(Picture(image.width, image.height, self.pid, self.camid), figure=figure)
+
+
+@dataclass
+class Plan:
+    """What there is to decode, and what was found wrong on the way to it."""
+
+    closing: contextlib.ExitStack
+    # Files whose headers are still to be read, each with the clips that it should hold.
+    unopened: dict[str, list[Entry]] = field(default_factory=dict)
+    clips: list[SignalJob] = field(default_factory=list)
+    features: list[SignalJob] = field(default_factory=list)
+    images: list[ImageJob] = field(default_factory=list)
+    errors: list[Problem] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+    passed_over: Counter[str] = field(default_factory=Counter)
+
+    def add_entry(self, entry: Entry) -> None:
+        self.unopened.setdefault(entry.path, []).append(entry)
+
+
+def zip_reader(root: ImageRoot, archive: zipfile.ZipFile) -> Callable[[str], Any]:
+    """A function from path to image. Threads share one zip, whose directory can be large."""
+    reader = ImageReader()
+
+    def read(path: str) -> Any:
+        name = root.member(path)
+        return reader.read(path) if name is None else reader.read_member(archive, name, path)
+
+    return read
+
+
+def problem(name: str, error: ReadError) -> Problem:
+    """The error, without the words that only repeat the file's name."""
+    return Problem(name, str(error).removeprefix(f"Cannot read {error.path}: "))
