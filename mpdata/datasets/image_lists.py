@@ -33,12 +33,13 @@ def read(path: str, root: ImageRoot | None) -> tuple[dict[str, list[Any]], list[
             return root.locate(os.path.expanduser(name))
         return lists.locate(name, folders)
 
+    zipped = set()
+    if root and root.is_zip:
+        with root.open_zip() as archive:
+            zipped = {root.locate(name) for name in archive.namelist() if not name.endswith("/")}
+
     def exists(name: str) -> bool:
-        if "\0" in name:
-            return False
-        if root and root.is_zip:  # too slow to open for each cell, so names go by their suffix
-            return False
-        return os.path.isfile(locate(name))
+        return "\0" not in name and (locate(name) in zipped or os.path.isfile(locate(name)))
 
     table = lists.read_table(path, SUFFIXES, PATH_NAMES, exists)
     places = _by_header(table)

@@ -127,20 +127,19 @@ def check(
         return paths, stamps
 
     def sentence(row: int) -> str:
+        place = columns.place(row)
         if row in columns.malformed:
-            return f"{columns.place(row)}: {reprlib.repr(columns.malformed[row])} is not a row of 2 to 4 fields"
+            return f"{place}: {reprlib.repr(columns.malformed[row])} is not a row of 2 to 4 fields"
         said = [
             f"{name} is {image_ids.describe(columns.values[name][row])}"
             for name in FIELDS[1:]
             if row in bad[name]
         ]
         if row in bad["path"]:
-            return "; ".join(
-                [f"{columns.place(row)}: {reprlib.repr(given[row])} is not a path", *said]
-            )
+            return "; ".join([f"{place}: {reprlib.repr(given[row])} is not a path", *said])
         if row in bad.get("file", ()):
-            return f"{columns.place(row)}: {'; '.join([*said, 'no such file'])}    ({paths[row]})"
-        return f"{columns.place(row)}: {'; '.join(said)}    ({given[row]})"
+            return f"{place}: {'; '.join([*said, 'no such file'])}    ({paths[row]})"
+        return f"{place}: {'; '.join(said)}    ({given[row]})"
 
     where = f" in {columns.source}" if columns.source else ""
     verb = "is" if len(rows) == 1 else "are"

@@ -70,13 +70,16 @@ def test_errors_name_the_list_and_the_line(folder):
 
 def test_a_pid_before_the_path_is_resolved(folder):
     assert read(folder, lines("{1},{0}\n")).records.column("pid").tolist() == [17, 3, 40]
+    archive = shutil.make_archive(folder.parent / "set", "zip", folder / "my pics")
+    dataset = read(folder, "7 b.png\n5 c.png\n", root=archive)
+    assert [(item["pid"], item["img"].max()) for item in dataset] == [(7, 3), (5, 40)]
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
         (lines("{1},{2},{0}\n"), "line 1: the path is not first"),
-        ("1 a.png\n2 b.png\n3 c.png\n", "line 1: .* row number"),
+        ("1,a.png\n2,b.png\n3,c.png\n", "line 1: .* row number"),
         ("0007_c1.png,0,7\n0009_c2.png,1,9\n", "line 1: .* may be the pid"),
         ("a.png,1,0\nb.png,2\n", "line 2: it has 2 fields"),
         ("a.png\nb.png\n", "line 1: it has one field"),
