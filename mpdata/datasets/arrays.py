@@ -194,7 +194,7 @@ def _probe(path: str, keys: Sequence[str] | None) -> list[Header]:
 
 
 def _describe(dtype: np.dtype) -> str:
-    return repr(npy.dtype_to_descr(npy.drop_metadata(dtype)))  # type: ignore[attr-defined]
+    return repr(npy.dtype_to_descr(npy.drop_metadata(dtype)))
 
 
 def _is_supported(dtype: np.dtype) -> bool:

@@ -12,6 +12,7 @@ import re
 import sys
 import tarfile
 import threading
+import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -123,18 +124,19 @@ def idle() -> list[Any]:
     return [handle for slot, handle in _cache.copy().items() if slot[2] == threading.get_ident()]
 
 
-def _open(slot: Slot, opener: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+def _open(slot: Slot, opener: Callable[..., Any], args: tuple[Any, ...], tries: int = 20) -> Any:
     try:
         handle = opener(*args)
     except Exception as error:
         refusal = re.search("The environment (.+) is already open in this process", str(error))
-        if refusal is None:
+        if refusal is None or not tries:
             raise
         # LMDB opens once per process, and threads can share it: use what another has opened.
         twins = [other for key, other in _cache.copy().items() if key[:2] == slot[:2]]
         handle = twins[0] if twins else openers.known_lmdb(ast.literal_eval(refusal[1]))
         if handle is None:
-            raise
+            time.sleep(0.01)  # another thread may be in the middle of closing it
+            return _open(slot, opener, args, tries - 1)
     if kind_of(handle) == "lmdb":
         openers.remember_lmdb(handle, handle.path())
     return handle

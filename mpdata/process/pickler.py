@@ -20,7 +20,6 @@ import cloudpickle
 
 from mpdata.errors import TransferError
 from mpdata.process import definitions, registry, reopen, shared
-from mpdata.process.kinds import kind_of
 from mpdata.process.walk import attributes, walk
 
 PROTOCOL = 5
@@ -236,7 +235,7 @@ def _explain(root: Any, culprit: Any, error: Exception) -> str:
     path = next((path for path, value in walk(root) if value is culprit), "A value in dataset")
     if isinstance(error, RecursionError):
         return f"dataset is nested too deeply to pickle, near {path}. Flatten that structure."
-    if kind_of(culprit) is None:
+    if "for writing" not in str(error):
         fix = "Create it where it is used, or wrap what makes it: mpdata.lazy(opener, *args)."
     else:
         fix = "Open it read-only, close it first, or use mpdata.lazy(opener, *args)."
