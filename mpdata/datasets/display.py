@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mpdata.datasets.audio_clips import open_reader
+from mpdata.datasets.audio_clips import reader_for
 from mpdata.errors import ReadError, unreadable
 from mpdata.formats import drawing
 from mpdata.formats.drawing import counted, duration, escape
@@ -78,7 +78,7 @@ def _clip(dataset: Any, row: int) -> str:
     first, samples, _ = dataset._clip_spans[row]
     shown = min(samples, MOST_VALUES // signal.channels)
     waveform = drawing.Waveform(shown)
-    with contextlib.closing(open_reader(signal)) as reader:
+    with contextlib.closing(reader_for(signal)(signal.path)) as reader:
         waveform.add(0, reader.read(signal, first, first + shown))
     part = f"the first {shown / samples:.1%} is drawn" if shown < samples else ""
     return clip_figure(waveform, signal, samples, part, dataset.records.column("text")[row])

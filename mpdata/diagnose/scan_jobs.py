@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpdata.datasets.audio_clips import open_reader
+from mpdata.datasets.audio_clips import reader_for
 from mpdata.datasets.display import clip_figure, image_figure
 from mpdata.datasets.image_root import ImageRoot
 from mpdata.diagnose.scan_report import Clip, Picture, Problem
@@ -47,7 +47,7 @@ class SignalJob(NamedTuple):
         signal.check_unchanged()
         waveform = Waveform(self.samples if draw else 0)
         step, finite, silent = max(1, BLOCK_VALUES // max(1, signal.channels)), True, True
-        with contextlib.closing(open_reader(signal)) as reader:
+        with contextlib.closing(reader_for(signal)(signal.path)) as reader:
             for start in range(0, self.samples, step):
                 if stop.is_set():
                     break

@@ -12,6 +12,7 @@ from torch.utils.data import Dataset
 from mpdata.datasets.audio import AudioChunkDataset
 from mpdata.datasets.image_root import ImageRoot
 from mpdata.datasets.images import ImageListDataset
+from mpdata.datasets.reid_unsplit import NO_IDENTITY, WITH_CAMERA
 from mpdata.datasets.sources import natural_order
 from mpdata.diagnose.scan_jobs import ImageJob, Plan, SignalJob, problem, zip_reader
 from mpdata.diagnose.scan_lists import add_list
@@ -22,7 +23,6 @@ from mpdata.formats.audio_entries import Entry
 from mpdata.formats.signals import Signal, stamp_of
 from mpdata.process.openers import AUDIO_SUFFIXES, HDF5_SUFFIXES
 
-REID_NAME = re.compile(r"(-1|[0-9]{1,18})_c([0-9]{1,9})")
 SPLITS = ("train", "query", "gallery")
 WHAT = "a folder, a glob, a file, an AudioChunkDataset or an ImageListDataset"
 
@@ -159,10 +159,11 @@ def _add_zip(plan: Plan, path: str) -> None:
 
 def _add_images(plan: Plan, paths: list[str], read: Callable[[str], Any]) -> None:
     """Ids come from names such as ``0001_c1``, or else from one folder for each identity."""
-    named = [REID_NAME.match(os.path.basename(path)) for path in paths]
+    named = [WITH_CAMERA.match(os.path.basename(path)) for path in paths]
     folders = {os.path.dirname(path) for path in paths}
     siblings = len(folders) > 1 and len({os.path.dirname(folder) for folder in folders}) == 1
-    by_folder = siblings and not any(named)
+    are_splits = any(NO_IDENTITY.fullmatch(os.path.basename(folder)) for folder in folders)
+    by_folder = siblings and not any(named) and not are_splits
     for path, match in zip(paths, named, strict=True):
         if match:
             plan.images.append(ImageJob(path, read, int(match[1]), int(match[2]) - 1))
