@@ -19,7 +19,7 @@ import soundfile
 import torch
 from torch import nn
 from torch.nn import functional as F
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Subset
 from tqdm import tqdm
 
 import mpdata
@@ -34,25 +34,23 @@ class DotDict(dict):
 AUDIO = DotDict(sampling_rate=22050, hop_length=256, segment_length=16000, pad_short=2000)
 MEL_BINS = 80
 SILENCE = 1e-5  # the floor of a mel, before the logarithm
+WAVS = "**/*.[wW][aA][vV]"  # a copy in another codec has the same stem, and so the same mel
 
 
 class MelFromDisk(mpdata.AudioChunkDataset):
     """Two aligned (mel, audio) chunks per training item, or one whole clip for validation."""
 
-    def __init__(self, hp, args, train, wavs=None):
+    def __init__(self, hp, args, train, wavs=WAVS):
         chunk, hop = hp.audio.segment_length, hp.audio.hop_length
         super().__init__(
-            wavs or find_wavs(hp.data.train if train else hp.data.validation),
+            wavs,
             chunk if train else None,
-            sample_rate=hp.audio.sampling_rate,
-            resample=True,
-            channels=0,
+            root=hp.data.train if train else hp.data.validation,
             features=hp.data.mel_path,
             hop_length=hop,
             feature_frames=chunk // hop + 2 if train else None,
             feature_pad_value=np.log(SILENCE),
-            # A short clip has the mel of its padded audio.
-            frame_tolerance=(chunk + hp.audio.pad_short) // hop + 1,
+            **reading(hp),
         )
         self.hp, self.args, self.train = hp, args, train
         # In shared memory, so that a shuffle reaches persistent workers too.
@@ -67,18 +65,13 @@ class MelFromDisk(mpdata.AudioChunkDataset):
 
     def pair(self, index):
         item = super().__getitem__(index)
-        audio = item["audio"] if self.train else pad_short(item["audio"], self.hp)
-        return item["features"], audio + torch.randn_like(audio) / 32768
+        return item["features"], item["audio"] + torch.randn_like(item["audio"]) / 32768
 
 
-def find_wavs(folder):
-    """WAV files only: a copy in another codec has the same stem, and so the same mel."""
-    return sorted(p for p in Path(folder).rglob("[!.]*") if p.suffix.lower() == ".wav")
-
-
-def pad_short(audio, hp):
-    missing = hp.audio.segment_length + hp.audio.pad_short - audio.shape[-1]
-    return F.pad(audio, (0, max(0, missing)))
+def reading(hp):
+    """How audio is read, for training and for its mels. A short clip is padded for both."""
+    rate, shortest = hp.audio.sampling_rate, hp.audio.segment_length + hp.audio.pad_short
+    return {"sample_rate": rate, "resample": True, "channels": 0, "min_length": shortest}
 
 
 def spectrum(audio, size, hop):
@@ -103,7 +96,7 @@ def log_mel(audio):
     return mel.clamp(min=SILENCE).log()
 
 
-def compute_missing_mels(wavs, hp, given, cache):
+def compute_missing_mels(clips, given, cache):
     """Returns a function from a WAV file to its mel: the one in ``given``, else in ``cache``."""
 
     def mel_path(wav):
@@ -111,13 +104,11 @@ def compute_missing_mels(wavs, hp, given, cache):
         return given / name if given and (given / name).exists() else cache / name
 
     cache.mkdir(parents=True, exist_ok=True)
-    for wav in tqdm(wavs, desc="mels", unit="file"):
+    for n, wav in enumerate(tqdm(clips.paths, desc="mels", unit="file")):
         path = mel_path(wav)
-        if path.parent != cache or (path.exists() and path.stat().st_mtime > wav.stat().st_mtime):
+        if path.parent != cache or (path.exists() and path.stat().st_mtime > os.stat(wav).st_mtime):
             continue
-        rate = hp.audio.sampling_rate
-        with mpdata.AudioChunkDataset(wav, sample_rate=rate, resample=True, channels=0) as clip:
-            mel = log_mel(pad_short(clip[0]["audio"], hp))[0]
+        mel = log_mel(clips[n]["audio"])[0]
         with open(cache / "partial", "wb") as file:
             np.save(file, mel.contiguous().numpy())
         os.replace(cache / "partial", path)
@@ -205,20 +196,17 @@ def parse_args():
 
 def make_datasets(args):
     data = args.data or make_audio(args.out / "vowels")
-    wavs = find_wavs(data)
-    if len(wavs) < 2:
-        sys.exit(f"Training and validation need a WAV file each, and {data} holds {len(wavs)}.")
-    by_stem = {}
-    for wav in wavs:
-        if by_stem.setdefault(wav.stem.casefold(), wav) != wav:
-            sys.exit(f"{by_stem[wav.stem.casefold()]} and {wav} would share a mel. Rename one.")
+    hp = DotDict(audio=AUDIO, data=DotDict(train=data, validation=data))
+    clips = mpdata.AudioChunkDataset(WAVS, root=data, **reading(hp))
+    if len(clips) < 2:
+        sys.exit(f"Training and validation need a WAV file each, and {data} holds one.")
     # One cache per data folder, since another folder may use the same stems.
     cache = args.out / "mels" / f"{zlib.crc32(os.fsencode(data.resolve())):08x}"
-    hp = DotDict(audio=AUDIO, data=DotDict())
-    hp.data["mel_path"] = compute_missing_mels(wavs, hp, args.mels, cache)
-    held_out = wavs[:: max(8, len(wavs) // 16)]
-    training = MelFromDisk(hp, args, True, [wav for wav in wavs if wav not in held_out])
-    return training, MelFromDisk(hp, args, False, held_out)
+    hp.data["mel_path"] = compute_missing_mels(clips, args.mels, cache)
+    held_out = range(0, len(clips), max(8, len(clips) // 16))
+    validation = Subset(MelFromDisk(hp, args, False), held_out)
+    wavs = [wav for n, wav in enumerate(clips.paths) if n not in held_out]
+    return MelFromDisk(hp, args, True, wavs), validation
 
 
 def batches(loader):
@@ -269,7 +257,8 @@ def main():
     after, audio = validate(generator, validation, args.device)
     print(f"validation loss: {before:.3f} -> {after:.3f}")
     soundfile.write(args.out / "generated.wav", audio.clip(-1, 1), AUDIO.sampling_rate)
-    print(f"wrote {args.out / 'generated.wav'}, from the mel of {validation.paths[-1]}")
+    source = validation.dataset.paths[validation.indices[-1]]
+    print(f"wrote {args.out / 'generated.wav'}, from the mel of {source}")
 
 
 if __name__ == "__main__":

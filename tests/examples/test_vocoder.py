@@ -8,6 +8,7 @@ from torch.utils.data import Dataset
 
 from examples import train_vocoder
 from examples.train_vocoder import AUDIO, DotDict, MelFromDisk
+from mpdata import AudioChunkDataset, RecordError
 from tests.examples.running import losses, run_main, snapshot
 from tests.helpers import PICKLING, QUICK, load, loader, python
 
@@ -155,12 +156,14 @@ def test_a_mel_is_computed_again_when_its_wav_changes(hp, tmp_path):
     wav = hp.folder / "wavs" / "0.wav"
     for clip in (0, 1):
         soundfile.write(wav, wave_of(clip), 22050)
-        mel_path = train_vocoder.compute_missing_mels([wav], hp, None, tmp_path / "cache")
+        mel_path = train_vocoder.compute_missing_mels(
+            AudioChunkDataset(wav), None, tmp_path / "cache"
+        )
         assert np.load(mel_path(wav)).shape == mel_of(clip).shape
 
 
 def test_script_refuses_a_shared_stem_and_a_folder_without_wavs(hp, tmp_path):
     soundfile.write(hp.folder / "3.wav", wave_of(0), 22050)
-    for data, message in [(hp.folder, "3.wav would share a mel"), (hp.data.mel_path, "holds 0")]:
-        with pytest.raises(SystemExit, match=message):
+    for data, message in [(hp.folder, "3.npy would serve both"), (hp.data.mel_path, "No files")]:
+        with pytest.raises(RecordError, match=message):
             run_main(train_vocoder, "--data", data, "--out", tmp_path / "out")
