@@ -9,6 +9,7 @@ import itertools
 import json
 import os
 import re
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -45,6 +46,9 @@ def plain_name(name: object) -> str:
 def locate(name: str, folders: Sequence[str]) -> str:
     """The absolute path of a listed file: in the first folder that has it, else in the first."""
     spellings = dict.fromkeys([name.replace("\\", "/"), name])
+    if not name.isascii():  # macOS may write an accent apart from its letter
+        forms = (unicodedata.normalize(form, s) for s in spellings for form in ("NFC", "NFD"))
+        spellings = dict.fromkeys([*spellings, *forms])
     paths = [os.path.join(f, os.path.expanduser(s)) for f in folders for s in spellings]
     return os.path.abspath(next(filter(os.path.isfile, paths), paths[0]))
 
@@ -61,7 +65,8 @@ def read_table(
     """
     lines = read_lines(path)
     first = next((line.strip() for line in lines if line.strip()), "")
-    if re.match(r'\{\s*("|$)|\[\s*(["{[\d]|$)', first) and not _title_like(first):
+    looks_like_json = re.match(r'\{\s*("|$)|\[\s*(["{[\d]|$)', first) and not _title_like(first)
+    if looks_like_json or path.lower().endswith((".json", ".jsonl", ".ndjson")):
         table = _read_json(path, lines)
     else:
         table = _Text(path, lines, suffixes, path_names, functools.cache(exists)).read()

@@ -138,3 +138,15 @@ def test_a_name_is_tried_in_each_folder_with_either_slash(tmp_path):
 @pytest.mark.parametrize(("separator", "stated"), [("|", "|"), (", ", ","), ("   ", " ")])
 def test_a_table_states_its_separator(tmp_path, separator, stated):
     assert read(tmp_path, joined(ROWS, separator)).separator == stated
+
+
+@pytest.mark.parametrize(("stored", "listed"), [("\xe9", "e\u0301"), ("e\u0301", "\xe9")])
+def test_a_name_is_found_however_its_accents_are_composed(tmp_path, stored, listed):
+    (tmp_path / stored).touch()
+    assert os.path.samefile(lists.locate(listed, [str(tmp_path)]), tmp_path / stored)
+
+
+def test_a_json_list_with_a_bad_first_line_is_not_read_as_csv(tmp_path):
+    (tmp_path / "a.jsonl").write_text('// clips\n{"path": "a.wav", "text": "x"}\n')
+    with pytest.raises(RecordError, match=r"line 1: .*JSON"):
+        lists.read_table(str(tmp_path / "a.jsonl"), (".wav",), {"path"}, os.path.isfile)
