@@ -147,8 +147,8 @@ class AudioChunkDataset(BuiltinDataset):
             self._feature_pad = _check_pad_value("feature_pad_value", feature_pad_value, found)
             self._feature_signals = Records(found, Signal._fields)
         self._clip_signals = Records(signals, Signal._fields)
-        self._clip_spans = Records([(c.first, c.samples, _gain(c, peak)) for c in clips])
-        self.records = _records(clips, lengths)
+        self._clip_spans = Records([(c.first, c.samples, c.gain(peak)) for c in clips])
+        self.records = audio_clips.as_records(clips, lengths)
         self.paths = self.records.column("path")
         self._cut(chunking)
 
@@ -219,32 +219,11 @@ class AudioChunkDataset(BuiltinDataset):
             raise unreadable(signal.path, error) from error
 
 
-def _records(clips: list[audio_clips.Clip], lengths: list[int]) -> Records:
-    listed = ("id", "speaker", "text", "normalized_text")
-    return Records.from_columns(
-        {
-            "path": [clip.signal.path for clip in clips],
-            "samples": lengths,
-            "channels": [clip.signal.channels for clip in clips],
-            "sample_rate": [clip.signal.rate for clip in clips],
-            "key": [clip.signal.key for clip in clips],
-            "offset": [clip.first for clip in clips],
-            **{name: [getattr(clip.entry, name) for clip in clips] for name in listed},
-        }
-    )
-
-
 def _check_peak(peak: Any) -> Any:
     is_number = isinstance(peak, numbers.Real) and not isinstance(peak, bool)
     if peak is not None and not (is_number and 0 < peak < math.inf):
         raise ArgumentError(f"peak must be a positive number, such as 0.95, not {peak!r}.")
     return peak
-
-
-def _gain(clip: audio_clips.Clip, peak: float | None) -> float:
-    if peak and np.dtype(clip.signal.dtype).kind != "f":
-        raise ArgumentError(f"peak needs float audio, but {clip.name} holds ints.")
-    return float(peak) / clip.peak if peak and clip.peak else 1.0
 
 
 def _check_feature_arguments(features: Any, chunking: Chunking) -> None:

@@ -18,6 +18,7 @@ from mpdata.formats import arrays, audio
 from mpdata.formats.audio_entries import Entry
 from mpdata.formats.signals import Signal
 from mpdata.process.openers import HDF5_SUFFIXES
+from mpdata.process.records import Records
 
 T = TypeVar("T")
 
@@ -44,6 +45,11 @@ class Clip(NamedTuple):
     def name(self) -> str:
         span = f"[{self.first}:{self.first + self.samples}]" if self.is_segment else ""
         return self.signal.name + span
+
+    def gain(self, peak: float | None) -> float:
+        if peak and np.dtype(self.signal.dtype).kind != "f":
+            raise ArgumentError(f"peak needs float audio, but {self.name} holds ints.")
+        return float(peak) / self.peak if peak and self.peak else 1.0
 
 
 def find_files(source: Any, root: Any = None) -> list[str]:
@@ -164,6 +170,21 @@ def find_clips(
     for problem in problems:
         warnings.warn(f"{problem}\nIt is left out.", stacklevel=3)
     return clips
+
+
+def as_records(clips: list[Clip], lengths: list[int]) -> Records:
+    listed = ("id", "speaker", "text", "normalized_text")
+    return Records.from_columns(
+        {
+            "path": [clip.signal.path for clip in clips],
+            "samples": lengths,
+            "channels": [clip.signal.channels for clip in clips],
+            "sample_rate": [clip.signal.rate for clip in clips],
+            "key": [clip.signal.key for clip in clips],
+            "offset": [clip.first for clip in clips],
+            **{name: [getattr(clip.entry, name) for clip in clips] for name in listed},
+        }
+    )
 
 
 def commonest(values: Iterable[T]) -> T:

@@ -1,6 +1,8 @@
 """What the columns of an audio list mean. No audio file is opened."""
 
 import os
+import re
+import warnings
 from collections import Counter
 from typing import Any
 
@@ -23,11 +25,13 @@ NAMES = {
         "speaker": "speaker speakerid speakername spk spkid clientid",
         "text": "text sentence transcript transcription",
         "normalized_text": "normalizedtext normalisedtext normalized normalised",
-        "offset": "offset start starttime begin offsets starts offsetsec startsec",
-        "end": "end endtime stop ends endsec",
-        "duration": "duration durations durationsec",
+        "offset": "offset start starttime begin begintime onset",
+        "end": "end endtime stop stoptime",
+        "duration": "duration",
     }.items()
 }
+SECONDS = re.compile(r"(offset|onset|start|begin|end|stop|time|duration)(s|secs?|seconds)$")
+TIME_LIKE = re.compile(r"(offset|start|begin|end|stop)(time)?(ms|msec|milli|sample|frame)")
 ADD_HEADER = "Add a header that names the columns, such as path, speaker, text, start and end."
 
 
@@ -69,16 +73,23 @@ def _entry(source: str, line: int, path: str, row: dict[str, Any]) -> Entry:
 
 
 def _path_column(table: Table, finder: Finder, candidates: list[int]) -> int:
-    def score(at: int) -> tuple[int, int]:
+    def score(at: int) -> int:
+        # Not a count: missing files must not hand the choice to another column of paths.
         cells = [str(_cell(row, at)) for row in table.rows[: lists.SAMPLE]]
-        named = sum(cell.lower().endswith(CLIP_SUFFIXES) for cell in cells)
-        return named, sum(map(finder.exists, filter(None, cells)))
+        if any(cell.lower().endswith(CLIP_SUFFIXES) for cell in cells):
+            return 2
+        return any(map(finder.exists, filter(None, cells)))
 
     return max(candidates, key=score)
 
 
 def _by_name(table: Table, finder: Finder) -> dict[str, int]:
-    header = [lists.plain_name(name) for name in table.header or ()]
+    header = [SECONDS.sub(r"\1", lists.plain_name(name)) for name in table.header or ()]
+    if other_units := [
+        name for name in table.header or () if TIME_LIKE.match(lists.plain_name(name))
+    ]:
+        problem = f"the columns {other_units} are ignored. Segments need start and end in seconds."
+        warnings.warn(f"{table.path}: {problem}", stacklevel=2)
     found = {
         role: [at for name in names for at in range(len(header)) if header[at] == name]
         for role, names in NAMES.items()
@@ -90,6 +101,9 @@ def _by_name(table: Table, finder: Finder) -> dict[str, int]:
     # Outside a NeMo manifest, a duration with no offset only describes the file.
     if "offset" not in columns and header[columns["path"]] != "audiofilepath":
         columns.pop("duration", None)
+    # Beside an onset, as in lists of sound events, the offset is the end.
+    if "onset" in header and "offset" in header:
+        columns |= {"offset": header.index("onset"), "end": header.index("offset")}
     return columns
 
 

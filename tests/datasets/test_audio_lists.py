@@ -194,3 +194,19 @@ def test_any_chunks_of_any_nemo_segments_equal_slices(tmp_path_factory, spans, c
         np.hstack([item["audio"][:, : item["length"]] for item in dataset]),
         np.hstack([wave[:, first : first + count] for first, count in spans]),
     )
+
+
+@pytest.mark.parametrize("names", ["Start (s),End (s)", "start_seconds,stop_sec", "onset,offset"])
+def test_times_go_by_several_names(tmp_path, waves, names):
+    listed = save(tmp_path / "a.csv", f"filename,{names}", "a2.wav,0.25,0.5")
+    assert_audio(AudioChunkDataset(listed), [waves[1][:, 2000:4000]])
+
+
+def test_times_in_other_units_are_not_ignored_silently(tmp_path, waves):
+    with pytest.warns(UserWarning, match="start_ms"):
+        AudioChunkDataset(save(tmp_path / "a.csv", "path,start_ms,end_ms", "a2.wav,250,500"))
+
+
+def test_a_missing_file_does_not_make_another_column_the_path(tmp_path, waves):
+    with pytest.raises(RecordError, match=r"gone\.wav"):
+        AudioChunkDataset(save(tmp_path / "a.csv", "reference,path", "a2.wav,gone.wav"))
