@@ -4,7 +4,7 @@ import re
 import reprlib
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,12 @@ CORRECT = "Correct those rows, or leave them out."
 
 Label = int | str
 _DIGITS = re.compile(r"\s*([+-]?[0-9]{1,40})(\.0*)?\s*")
+
+
+class Lost(NamedTuple):
+    """What a spreadsheet wrote in place of an id. As a name it would merge different ids."""
+
+    text: str
 
 
 def label(value: Any) -> Label | None:
@@ -58,6 +64,8 @@ def describe(value: Any) -> str:
     """What is wrong with an invalid value, to follow "pid is"."""
     if value is None:
         return "None, not an int"
+    if isinstance(value, Lost):
+        return f"{value.text!r}, which stands for a missing or rounded value"
     if _is_int_type(type(value)):
         return "an int that does not fit 64 bits"
     kind = "string" if isinstance(value, str) else type(value).__name__

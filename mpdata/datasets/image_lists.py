@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 from mpdata.datasets.image_fields import ALIASES, FIELDS, NAME_THEM, find_fields
+from mpdata.datasets.image_ids import Lost
 from mpdata.datasets.image_root import ImageRoot
 from mpdata.errors import RecordError
 from mpdata.formats import lists
@@ -16,6 +17,7 @@ PATH_NAMES = {"path", *ALIASES["path"].split()}
 PID_NAMES = {"pid", *ALIASES["pid"].split()}
 ADD_HEADER = "Add a header that names the columns: path, pid and (if there are cameras) camid."
 _DIGITS = re.compile(r"\s*[+-]?[0-9]{1,40}\s*")
+_LOST = re.compile(r"#?N/A|<?NA>?|NaN|nan|NULL|null|None|-?inf|#[A-Z/0]+[!?]|\d([.,]\d+)?[eE]\+\d+")
 _LEADING_PID = re.compile(r"(?:.*[/\\])?([0-9]{1,18})_[^/\\]*")
 
 
@@ -29,7 +31,7 @@ def read(path: str, root: ImageRoot | None) -> tuple[dict[str, list[Any]], list[
     folders = [root.path] if root else list(dict.fromkeys([os.path.dirname(path), os.getcwd()]))
 
     def locate(name: str) -> str:
-        if root and (root.is_zip or "\\" not in name):
+        if root and (root.is_zip or (name.isascii() and "\\" not in name)):
             return root.locate(os.path.expanduser(name))
         return lists.locate(name, folders)
 
@@ -54,7 +56,7 @@ def read(path: str, root: ImageRoot | None) -> tuple[dict[str, list[Any]], list[
         places = _by_order(table, max(sample, key=sample.count, default=0))
     values = {name: [row[at] for row in table.rows] for name, at in places.items()}
     for name in values.keys() - {"path"}:
-        values[name] = list(map(_int_if_digits, values[name]))
+        values[name] = list(map(_id, values[name]))
     if by_order:
         _check_order(table, places, values)
     values["path"] = [
@@ -64,8 +66,12 @@ def read(path: str, root: ImageRoot | None) -> tuple[dict[str, list[Any]], list[
     return values, table.lines
 
 
-def _int_if_digits(cell: Any) -> Any:
-    return int(cell) if isinstance(cell, str) and _DIGITS.fullmatch(cell) else cell
+def _id(cell: Any) -> Any:
+    if not isinstance(cell, str):
+        return cell
+    if _DIGITS.fullmatch(cell):
+        return int(cell)
+    return Lost(cell) if _LOST.fullmatch(cell) else cell
 
 
 def _by_header(table: lists.Table) -> dict[str, int] | None:

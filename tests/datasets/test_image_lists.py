@@ -68,6 +68,12 @@ def test_errors_name_the_list_and_the_line(folder):
         read(folder, text)
 
 
+@pytest.mark.parametrize("cell", ["N/A", "#REF!", "NaN", "1.23457E+11", ""])
+def test_an_id_that_a_spreadsheet_lost_is_not_taken_for_a_name(folder, cell):
+    with pytest.raises(RecordError, match="line 3: pid is"):
+        read(folder, f"path,pid\nmy pics/b.png,1\nmy pics/c.png,{cell}\n", coerce=True)
+
+
 def test_a_pid_before_the_path_is_resolved(folder):
     assert read(folder, lines("{1},{0}\n")).records.column("pid").tolist() == [17, 3, 40]
     archive = shutil.make_archive(folder.parent / "set", "zip", folder / "my pics")
