@@ -3,17 +3,15 @@
     python examples/train_reid.py                       # makes small images of its own
     python examples/train_reid.py --data omniglot.zip --workers 2 --start-method spawn
 
---data is a folder or a zip of images named <pid>_<camera>..., such as 0108_01.png (Omniglot)
-or 0001_c1s1_001051_00.jpg (Market-1501). A third of the identities are kept for the test.
+--data is a folder or a zip that mpdata.ReidSplits.from_folder reads: Market-1501 and the like,
+or one folder per identity. If it has no split, a third of the identities are kept for the test.
 """
 
 import argparse
 import json
 import multiprocessing
-import re
 import tempfile
 import time
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -26,14 +24,13 @@ from tqdm import tqdm
 
 import mpdata
 
-IMAGE_NAME = re.compile(r"(\d+)_c?(\d+).*\.(jpe?g|png|bmp|webp)", re.IGNORECASE)
-
 
 class ReidImages(mpdata.ImageListDataset):
     """Gives torchreid's items: img, pid, camid, impath and dsetid."""
 
-    def __init__(self, rows, *, root=None, size=(256, 128), train=False, seed=0):
-        super().__init__(rows, root=root, size=size, mean=0.5, std=0.5, relabel=train, seed=seed)
+    def __init__(self, rows, *, size=(256, 128), train=False, seed=0, **options):
+        train = options.setdefault("relabel", train)  # ReidSplits relabels the training set only
+        super().__init__(rows, size=size, mean=0.5, std=0.5, seed=seed, **options)
         self.shift = min(size) // 10 if train else 0
 
     def __getitem__(self, index):
@@ -61,44 +58,6 @@ def make_images(folder, identities=60, cameras=10):
     return folder
 
 
-def find_rows(data):
-    """The root, and a (path, pid, camid) row for each image in it."""
-    if data.is_dir():
-        names = [path.relative_to(data).as_posix() for path in data.rglob("*")]
-    elif zipfile.is_zipfile(data):
-        with zipfile.ZipFile(data) as archive:
-            names = archive.namelist()
-    else:
-        raise SystemExit(f"--data {data} is neither a folder nor a readable zip file.")
-    matches = [(name, IMAGE_NAME.fullmatch(Path(name).name)) for name in sorted(names)]
-    rows = [(name, int(match[1]), int(match[2])) for name, match in matches if match]
-    if rows:
-        return data, rows
-    if len(zips := list(data.glob("*.zip"))) == 1:
-        return find_rows(zips[0])
-    raise SystemExit(f"--data {data} has no images named like 0001_c1.jpg or 0108_01.png.")
-
-
-def split(rows, seed):
-    """Training rows, then the query and gallery rows of other identities."""
-    # Market-1501's pid 0 is no one person, so it only serves to crowd the gallery.
-    pids = np.random.default_rng(seed).permutation(sorted({pid for _, pid, _ in rows} - {0}))
-    unseen = set(pids[: len(pids) // 3].tolist())
-    cameras = {pid: sorted({c for _, p, c in rows if p == pid}) for pid in unseen}
-    # An identity's first cameras ask, and the others must be found.
-    asking = {pid: seen[: (len(seen) + 2) // 4] for pid, seen in cameras.items()}
-    train, query, gallery = [], [], []
-    for row in rows:
-        _, pid, camid = row
-        if pid in unseen:
-            (query if camid in asking[pid] else gallery).append(row)
-        else:
-            (train if pid else gallery).append(row)
-    if not query:
-        raise SystemExit("--data needs at least 3 identities, each seen by 2 or more cameras.")
-    return train, query, gallery
-
-
 class Net(nn.Module):
     def __init__(self, num_pids, width=32, features=128):
         super().__init__()
@@ -109,6 +68,15 @@ class Net(nn.Module):
         layers += [nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear(32 * width, features)]
         self.embed = nn.Sequential(*layers, nn.BatchNorm1d(features))
         self.classify = nn.Linear(features, num_pids, bias=False)
+
+
+def triplet_loss(features, pids, margin=0.3):
+    """Each image's farthest match in the batch should be nearer than its nearest stranger."""
+    features = F.normalize(features)
+    distances, same = 1 - features @ features.T, pids[:, None] == pids
+    farthest = distances.masked_fill(~same, 0).amax(1)
+    nearest = distances.masked_fill(same, 2).amin(1)
+    return F.relu(farthest - nearest + margin).mean()
 
 
 def rank1_and_map(distances, query_pids, query_cams, gallery_pids, gallery_cams):
@@ -139,22 +107,19 @@ def evaluate(net, loader, queries, device):
 def run(args, data):
     started = time.perf_counter()
     torch.manual_seed(args.seed)
-    root, rows = find_rows(data)
-    train_rows, query_rows, gallery_rows = split(rows, args.seed)
-    train = ReidImages(train_rows, root=root, size=args.size, train=True, seed=args.seed)
-    query = ReidImages(query_rows, root=root, size=args.size)
-    gallery = ReidImages(gallery_rows, root=root, size=args.size)
-    print(f"train    {train}\nquery    {query}\ngallery  {gallery}")
+    splits = mpdata.ReidSplits.from_folder(
+        data, test_fraction=1 / 3, dataset_class=ReidImages, size=args.size, seed=args.seed
+    )
+    train, query, gallery = splits.train, splits.query, splits.gallery
+    print(splits)
 
-    options = {"batch_size": min(args.batch_size, len(train)), "num_workers": args.workers}
+    options = {"num_workers": args.workers}
     if args.workers:
         options.update(multiprocessing_context=args.start_method, persistent_workers=True)
-    # A generator of its own keeps the order the same for any number of workers.
-    order = torch.utils.data.RandomSampler(
-        train, generator=torch.Generator().manual_seed(args.seed)
-    )
-    train_loader = DataLoader(train, sampler=order, drop_last=True, **options)
-    test_loader = DataLoader(query + gallery, **options)
+    batch_size = min(args.batch_size, args.instances * train.num_pids)
+    sampler = mpdata.IdentitySampler(train, batch_size, args.instances, seed=args.seed)
+    train_loader = DataLoader(train, batch_sampler=sampler, **options)
+    test_loader = DataLoader(query + gallery, batch_size, **options)
 
     net = Net(train.num_pids).to(args.device, memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(net.parameters())
@@ -167,10 +132,13 @@ def run(args, data):
     with tqdm(total=steps, desc="training") as bar:
         for epoch in range(args.epochs):
             train.set_epoch(epoch)  # new shifts, also in workers that are already running
+            sampler.set_epoch(epoch)
             total = 0.0
             for batch in train_loader:
-                scores = net.classify(net.embed(batch["img"].to(args.device)))
-                loss = F.cross_entropy(scores, batch["pid"].to(args.device), label_smoothing=0.1)
+                features = net.embed(batch["img"].to(args.device))
+                pids = batch["pid"].to(args.device)
+                loss = F.cross_entropy(net.classify(features), pids, label_smoothing=0.1)
+                loss = loss + triplet_loss(features, pids)
                 optimizer.zero_grad()
                 loss.backward()
                 optimizer.step()
@@ -202,11 +170,14 @@ def main():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--batch-size", type=int, default=32)
+    parser.add_argument("--instances", type=int, default=4, help="images per identity in a batch")
     parser.add_argument("--size", type=int, nargs=2, default=(32, 32), metavar=("HEIGHT", "WIDTH"))
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     if args.epochs < 1 or args.batch_size < 2 or min(args.size) < 8 or args.workers < 0:
         parser.error("the least values are --epochs 1, --batch-size 2, --size 8 8, --workers 0")
+    if args.instances < 2:
+        parser.error("the triplet loss needs --instances 2 or more")
     # Leave a core to each worker: torch's threads slow down badly when they must share.
     torch.set_num_threads(max(1, torch.get_num_threads() - args.workers))
     with tempfile.TemporaryDirectory() as folder:

@@ -5,6 +5,7 @@ import zipfile
 import pytest
 import torch
 
+import mpdata
 from tests.helpers import QUICK, ROOT, python
 
 SCRIPT = ROOT / "examples" / "train_reid.py"
@@ -38,16 +39,17 @@ def test_a_folder_that_holds_a_zip_gives_torchreids_items(example, tmp_path):
     with zipfile.ZipFile(tmp_path / "data" / "a.zip", "w") as archive:
         for path in tmp_path.glob("*.jpg"):
             archive.write(path, path.name)
-    root, rows = example["find_rows"](tmp_path / "data")
-    item = example["ReidImages"](rows, root=root, train=True)[3]
+    splits = mpdata.ReidSplits.from_folder(tmp_path / "data", dataset_class=example["ReidImages"])
+    assert splits.train.shift and not splits.query.shift and not splits.gallery.shift
+    root = tmp_path / "data" / "a.zip"
+    rows = [("0001_c1.jpg", 1, 1), ("0002_c2.jpg", 2, 2)]
+    item = example["ReidImages"](rows, root=root, train=True)[1]
     assert item.pop("img").shape == (3, 256, 128)
     assert item == {"pid": 1, "camid": 2, "dsetid": 0, "impath": str(root / "0002_c2.jpg")}
 
 
-def test_omniglot_splits_into_seen_and_unseen_characters(example, real_data):
-    _, rows = example["find_rows"](real_data / "omniglot")
-    splits = example["split"](rows, 0)
-    assert len(rows) == 136 * 20
-    assert sorted(row for split in splits for row in split) == rows
-    train, query, gallery = ({pid for _, pid, _ in split} for split in splits)
-    assert query == gallery and not train & query
+def test_the_triplet_loss_matches_a_worked_example(example):
+    # Every match is at distance 1. The nearest stranger is at 1, 0, 0 and 1.
+    features = torch.tensor([[1.0, 0], [0, 1], [0, 1], [-1, 0]])
+    loss = example["triplet_loss"](features, torch.tensor([0, 0, 1, 1]))
+    assert loss.item() == pytest.approx((0.3 + 1.3 + 1.3 + 0.3) / 4)
