@@ -12,6 +12,7 @@ from typing import Any
 from mpdata.datasets import indexing
 from mpdata.datasets.audio_clips import clips_in
 from mpdata.datasets.base import AnyPath
+from mpdata.datasets.sources import natural_order
 from mpdata.diagnose.scan_jobs import ImageJob, Plan, SignalJob, problem
 from mpdata.diagnose.scan_report import Problem, ScanReport
 from mpdata.diagnose.scan_sources import add_dataset, add_paths, path_names
@@ -65,15 +66,18 @@ def scan(
         )
     if names is not None:  # a dataset has settled its rates already
         report.warnings += _odd_rates(plan.clips)
-    # A file that several rows name is one problem.
-    report.errors = list(dict.fromkeys(report.errors))
-    report.warnings = list(dict.fromkeys(report.warnings))
+    report.errors, report.warnings = _in_order(report.errors), _in_order(report.warnings)
     if names is not None and len(names) == 1:
         folder = os.path.abspath(names[0])
         report._base = os.path.join(
             folder if os.path.isdir(folder) else os.path.dirname(folder), ""
         )
     return report
+
+
+def _in_order(problems: list[Problem]) -> list[Problem]:
+    """Each once: a file that several rows name is one problem."""
+    return sorted(set(problems), key=lambda one: (natural_order(one.path), one.line or 0, one[:2]))
 
 
 class _Threads:

@@ -1,6 +1,7 @@
 """Decode clips and images to their ends, with the readers that the datasets use."""
 
 import contextlib
+import io
 import threading
 import zipfile
 from collections import Counter
@@ -56,6 +57,10 @@ class SignalJob(NamedTuple):
                 finite, silent = finite and np.isfinite(block).all(), silent and not block.any()
                 waveform.add(start, block)
         doubt = "it holds NaN or infinity" if not finite else "every value is 0" if silent else ""
+        if not self.samples:
+            doubt = "it holds no samples"
+        elif doubt and self.samples < signal.samples:
+            doubt += f" in samples {self.first:,} to {self.first + self.samples:,}"
         figure = clip_figure(waveform, signal, self.samples, self.text) if draw else ""
         clip = Clip(self.samples, signal.channels, signal.rate, self.speaker or None)
         return Outcome(clip, doubt, figure)
@@ -91,17 +96,31 @@ class Plan:
         self.unopened.setdefault(entry.path, []).append(entry)
 
 
+class _SharedZip:
+    """One zip for all threads, since its directory can be large. Only decoding overlaps."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive, self._lock = archive, threading.Lock()
+        self.getinfo = archive.getinfo
+
+    def open(self, member: zipfile.ZipInfo) -> io.BytesIO:
+        with self._lock, self._archive.open(member) as file:  # zipfile does not promise more
+            return io.BytesIO(file.read(member.file_size))
+
+
 def zip_reader(root: ImageRoot, archive: zipfile.ZipFile) -> Callable[[str], Any]:
-    """A function from path to image. Threads share one zip, whose directory can be large."""
+    """A function from path to image."""
     reader = ImageReader()
+    shared: Any = _SharedZip(archive)
 
     def read(path: str) -> Any:
         name = root.member(path)
-        return reader.read(path) if name is None else reader.read_member(archive, name, path)
+        return reader.read(path) if name is None else reader.read_member(shared, name, path)
 
     return read
 
 
 def problem(name: str, error: ReadError) -> Problem:
     """The error, without the words that only repeat the file's name."""
-    return Problem(name, str(error).removeprefix(f"Cannot read {error.path}: "))
+    cause = str(error).removeprefix(f"Cannot read {error.path}: ")
+    return Problem(name, cause.removeprefix("Error : "))  # as libsndfile begins some of its own

@@ -33,7 +33,7 @@ STYLE = """
 .mpdata .facts{display:flex;flex-wrap:wrap;gap:8px 32px;margin:0 0 14px}
 .mpdata .facts span{display:block;font-size:12px}
 .mpdata .charts{display:grid;gap:12px;margin-bottom:18px;
- grid-template-columns:repeat(auto-fill,minmax(250px,1fr))}
+ grid-template-columns:repeat(auto-fit,minmax(250px,1fr))}
 .mpdata .chart{border:1px solid #8883;border-radius:6px;padding:10px 12px;font-size:12px}
 .mpdata .chart h3 span{float:right;font-weight:400;font-size:12px}
 .mpdata .bins{display:flex;align-items:flex-end;gap:2px;height:110px;border-bottom:1px solid #888}
@@ -104,11 +104,15 @@ def _audio(report: ScanReport, audio: dict[str, Any]) -> str:
 
 def _images(report: ScanReport, images: dict[str, Any]) -> str:
     charts = [
-        _histogram("Width", [picture.width for picture in report._pictures]),
-        _histogram("Height", [picture.height for picture in report._pictures]),
-        _histogram("Images per id", list(images["ids"].values())),
-        _bars("Images by camera", images["cameras"]) or _bars("Size", images["sizes"]),
+        _bars("Size", images["sizes"]),
+        _histogram("Ids by number of images", list(images["ids"].values())),
+        _bars("Images by camera", images["cameras"]),
     ]
+    if len(images["sizes"]) > BARS:
+        charts[:1] = [
+            _histogram("Width", [picture.width for picture in report._pictures]),
+            _histogram("Height", [picture.height for picture in report._pictures]),
+        ]
     return _section(charts, report._thumbnails, images["count"], "image")
 
 

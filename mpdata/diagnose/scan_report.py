@@ -14,6 +14,7 @@ from mpdata.process.atomic import replacing
 
 JSON_FORMAT = 1
 COMMONEST = 6
+WARNINGS_PRINTED = 20
 
 
 class Problem(NamedTuple):
@@ -124,10 +125,15 @@ class ScanReport:
         if self.passed_over:
             lines += ["", self._passed_over()]
         # The worst comes last, where a terminal leaves it in sight.
-        for noun, problems in (("warning", self.warnings), ("error", self.errors)):
+        kinds = [("warning", self.warnings, WARNINGS_PRINTED), ("error", self.errors, None)]
+        for noun, problems, most in kinds:
             if problems:
                 lines += ["", counted(len(problems), noun)]
-                lines += [f"  {self._where(problem)}: {problem.cause}" for problem in problems]
+                lines += [
+                    f"  {self._where(problem)}: {problem.cause}" for problem in problems[:most]
+                ]
+            if most and len(problems) > most:
+                lines.append(f"  ... and {len(problems) - most:,} more, in the JSON and the page")
         return "\n".join(map(printable, [*lines, "", self._verdict()]))
 
     def _seconds(self) -> list[float]:
@@ -138,8 +144,12 @@ class ScanReport:
         return name if problem.line is None else f"{name}, line {problem.line}"
 
     def _verdict(self) -> str:
-        read = [(self._clips, "clip"), (self._features, "feature file"), (self._pictures, "image")]
-        good = ", ".join(counted(len(found), noun) for found, noun in read if found) or "nothing"
+        read = {
+            "clip": len(self._clips),
+            "feature file": len(self._features),
+            "image": len(self._pictures),
+        }
+        good = ", ".join(counted(count, noun) for noun, count in read.items() if count) or "nothing"
         errors = counted(len(self.errors), "error") if self.errors else "No errors"
         return f"{errors}, {counted(len(self.warnings), 'warning')}. Decoded {good}."
 

@@ -16,17 +16,18 @@ if TYPE_CHECKING:
 THUMBNAIL = 160
 COLUMNS = 240
 LONGEST_CAPTION = 160
+IN_WRITING = "\u00a0\u200c\u200d\u202f\u3000"  # spaces and joiners that Python calls unprintable
 # Every rule is under .mpdata, and greys are translucent: a notebook has a theme of its own.
 STYLE = """
 .mpdata{font:14px/1.45 system-ui,sans-serif;text-align:left}
 .mpdata .soft{opacity:.68}
 .mpdata .sheet{display:grid;gap:12px;margin:10px 0;
- grid-template-columns:repeat(auto-fill,minmax(112px,1fr))}
+ grid-template-columns:repeat(auto-fill,minmax(124px,1fr))}
 .mpdata .sheet.wide{grid-template-columns:repeat(auto-fill,minmax(250px,1fr))}
 .mpdata figure{margin:0;min-width:0}
 .mpdata figure img,.mpdata .wave{display:block;width:100%;margin:0;border-radius:6px;
  background:#8881}
-.mpdata figure img{height:112px;object-fit:contain}
+.mpdata figure img{height:128px;object-fit:contain}
 .mpdata .wave{height:64px;fill:#3b7ddd}
 .mpdata figcaption{font-size:12px;margin-top:4px;overflow-wrap:anywhere}
 .mpdata figcaption b{display:block;font-weight:600;overflow:hidden;text-overflow:ellipsis;
@@ -38,7 +39,7 @@ STYLE = """
 def printable(value: object) -> str:
     """The text on one line, with control characters and undecodable bytes spelled out."""
     text = str(value)
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return "".join(c if c.isprintable() or c in IN_WRITING else ascii(c)[1:-1] for c in text)
 
 
 def escape(value: object) -> str:

@@ -195,3 +195,23 @@ def test_a_public_file_passes_exactly_when_a_dataset_reads_it(real_data):
             refused.add(path.name)
     assert refused
     assert set(causes(report.errors)) == refused
+
+
+def test_a_list_with_too_many_bad_lines_says_that_it_stopped(tmp_path, monkeypatch):
+    monkeypatch.setattr("mpdata.diagnose.scan_lists.MOST_REREADS", 3)
+    (tmp_path / "wav.scp").write_text("".join(f"u{n} sox {n} |\n" for n in range(9)))
+    report = mpdata.scan(tmp_path)
+    assert [error.line for error in report.errors] == [None, 1, 2, 3, 4]
+    assert "No file was decoded" in report.errors[0].cause
+
+
+def test_reid_splits_in_a_zip_are_read_whole(tmp_path):
+    with zipfile.ZipFile(tmp_path / "set.zip", "w") as archive:
+        for n in range(5):
+            archive.write(picture(tmp_path / "a.jpg"), f"{n}.jpg")
+        archive.write(cut(tmp_path / "a.jpg"), "bad.jpg")
+    train, gallery = [("0.jpg", 1, 0), ("1.jpg", 2, 0)], [("3.jpg", 7, 1), ("bad.jpg", 7, 1)]
+    splits = mpdata.ReidSplits(train, [("2.jpg", 7, 0)], gallery, root=tmp_path / "set.zip")
+    report = mpdata.scan(splits)
+    assert list(causes(report.errors)) == ["bad.jpg"]
+    assert report.to_dict()["images"]["count"] == 4
