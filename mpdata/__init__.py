@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from mpdata.datasets.samplers import IdentitySampler
     from mpdata.diagnose.scan import scan
     from mpdata.formats.mu_law import mu_law_decode, mu_law_encode
+    from mpdata.loader.loader import DataLoader
     from mpdata.process.proxy import lazy
     from mpdata.process.records import Records
     from mpdata.process.safe import worker_safe
@@ -24,6 +25,7 @@ __all__ = [
     "ArgumentError",
     "ArrayDataset",
     "AudioChunkDataset",
+    "DataLoader",
     "IdentitySampler",
     "ImageListDataset",
     "LazyFileDataset",
@@ -45,6 +47,7 @@ _MODULES = {
     "ArrayDataset": "datasets.arrays",
     "AudioChunkDataset": "datasets.audio",
     "IdentitySampler": "datasets.samplers",
+    "DataLoader": "loader.loader",
     "ImageListDataset": "datasets.images",
     "LazyFileDataset": "datasets.base",
     "Records": "process.records",

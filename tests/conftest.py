@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests.files import write_all
-from tests.helpers import START_METHODS
+from tests.helpers import START_METHODS, with_tmpfs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -39,3 +39,9 @@ def real_data():
 def files(tmp_path):
     """Suffix to path, for one file of every kind."""
     return write_all(tmp_path)
+
+
+@pytest.fixture
+def small_shm():
+    """A command prefix that gives a program a 64 MB /dev/shm of its own, as containers have."""
+    return with_tmpfs("/dev/shm", "size=64m")

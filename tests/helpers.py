@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -37,11 +38,11 @@ def load(dataset, method, workers=2, **options):
     return list(loader(dataset, method, workers, **options))
 
 
-def python(*args, cwd=None, env=None, check=True, timeout=200):
+def python(*args, cwd=None, env=None, check=True, timeout=200, prefix=()):
     """Run a new interpreter that can import this checkout."""
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     result = subprocess.run(
-        [sys.executable, *map(str, args)],
+        [*prefix, sys.executable, *map(str, args)],
         cwd=cwd,
         env={**os.environ, "PYTHONPATH": path, "PYTHONUTF8": "1", **(env or {})},
         stdin=subprocess.DEVNULL,
@@ -59,3 +60,12 @@ def script(folder, source, *args, **options):
     path = folder / "main.py"
     path.write_text(textwrap.dedent(source), encoding="utf-8")
     return python(path, *args, cwd=folder, **options)
+
+
+def with_tmpfs(folder, options):
+    """A command prefix under which a program, and it alone, sees a new tmpfs at ``folder``."""
+    mount = f'mount -t tmpfs -o {options} tmpfs "$0" && exec "$@"'
+    prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, str(folder)]
+    if not shutil.which("unshare") or subprocess.run([*prefix, "true"]).returncode:
+        pytest.skip("this needs a Linux mount namespace")
+    return prefix

@@ -83,11 +83,11 @@ class ArrayDataset(BuiltinDataset):
         )
         files = indexing.readable(found, results, skip_bad=on_error == "replace")
         _require_alike(files)
-        self._keys = [header.key for header in files[0][1]]
+        self._array_keys = [header.key for header in files[0][1]]
         self._headers = Records([h for _, headers in files for h in headers], Header._fields)
         rows = [headers[0].rows for _, headers in files]
-        *starts, self._length = itertools.accumulate(rows, initial=0)
-        if not self._length:
+        *starts, self._item_count = itertools.accumulate(rows, initial=0)
+        if not self._item_count:
             raise RecordError(f"The arrays of {files[0][0]} and any other files have no rows.")
         self.records = Records.from_columns(
             {"path": [path for path, _ in files], "rows": rows, "start": starts}
@@ -97,14 +97,14 @@ class ArrayDataset(BuiltinDataset):
     def __repr__(self) -> str:
         if not hasattr(self, "records"):  # a debugger may ask before __init__ has finished
             return super().__repr__()
-        counts = f"rows={self._length}, files={len(self.records)}, keys={self._keys}"
+        counts = f"rows={self._item_count}, files={len(self.records)}, keys={self._array_keys}"
         return f"{type(self).__name__}({counts})"
 
-    def _read(self, index: int) -> dict[str, Any]:
+    def _read_item(self, index: int) -> dict[str, Any]:
         starts = self.records.column("start")
         file = bisect.bisect_right(starts.data, index) - 1
         try:
-            rows = self._handles.get(file, self._open_rows, file)
+            rows = self._mpdata_handles.get(file, self._open_rows, file)
             return rows.read(index - starts.item(file))
         except ReadError:
             raise
@@ -112,14 +112,14 @@ class ArrayDataset(BuiltinDataset):
             raise unreadable(self.records[file][0], error) from error
 
     def _open_rows(self, file: int) -> "Rows":
-        path, count = self.records[file][0], len(self._keys)
+        path, count = self.records[file][0], len(self._array_keys)
         headers = [Header(*self._headers[file * count + n]) for n in range(count)]
         return Rows([header.stored(path) for header in headers])
 
-    def _convert(self, value: Any) -> Any:
+    def _as_output(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {name: self._convert(field) for name, field in value.items()}
-        return super()._convert(value)
+            return {name: self._as_output(field) for name, field in value.items()}
+        return super()._as_output(value)
 
 
 class Rows(ArrayReader):

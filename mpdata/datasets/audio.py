@@ -174,11 +174,11 @@ class AudioChunkDataset(BuiltinDataset):
             which = "Together the" if chunking.join else f"{len(short):,} of {len(samples):,}"
             headline = f"{which} clips are too short for chunk_length={chunking.chunk_length}."
             raise RecordError(listing(headline, problems, "Lower it, or pass short='pad'."))
-        self._windows, self._length = windows, windows.count
+        self._windows, self._item_count = windows, windows.count
 
-    def _read(self, index: int) -> dict[str, Any]:
+    def _read_item(self, index: int) -> dict[str, Any]:
         windows, chunking = self._windows, self._windows.chunking
-        clip, start = windows.locate(index, lambda: self._random(index, "chunk"))
+        clip, start = windows.locate(index, lambda: self._mpdata_random(index, "chunk"))
         pieces = [self._read_clip(*piece) for piece in windows.pieces(clip, start)]
         audio = pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)
         length = audio.shape[1]
@@ -211,7 +211,7 @@ class AudioChunkDataset(BuiltinDataset):
             signal.check_unchanged()
             # Not the bare path, which is the key of what `handle` opens for a subclass.
             key = f"signal:{signal.path}"
-            reader = self._handles.get(key, audio_clips.reader_for(signal), signal.path)
+            reader = self._mpdata_handles.get(key, audio_clips.reader_for(signal), signal.path)
             return reader.read(signal, start, stop)
         except ReadError:
             raise

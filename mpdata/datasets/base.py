@@ -1,5 +1,6 @@
 """The base class of every mpdata dataset."""
 
+import copy
 import inspect
 import operator
 import os
@@ -12,7 +13,7 @@ from torch.utils.data import Dataset, IterableDataset
 from mpdata.datasets import seeds
 from mpdata.errors import ArgumentError, ReadError, unreadable, whole_number
 from mpdata.process import openers
-from mpdata.process.epoch import Epoch
+from mpdata.process.epoch import Automatic, Epoch
 from mpdata.process.handles import Handles
 from mpdata.process.records import Records
 from mpdata.process.registry import protect
@@ -150,6 +151,7 @@ class LazyFileDataset(Dataset[Any]):
     def set_epoch(self, epoch: int) -> None:
         """Set the epoch that ``rng`` depends on, here and in running workers."""
         self._mpdata_epoch.set(whole_number("epoch", epoch, minimum=0))
+        self._mpdata_epoch.is_chosen = type(epoch) is not Automatic
 
     def close(self) -> None:
         """Close this process's handles, those of ``lazy`` attributes too. The next read reopens."""
@@ -164,7 +166,7 @@ class LazyFileDataset(Dataset[Any]):
 
     def __copy__(self: Self) -> Self:
         twin = shallow_copy(self)
-        vars(twin).update(_mpdata_handles=Handles(), _mpdata_epoch=Epoch(self._mpdata_epoch.get()))
+        vars(twin).update(_mpdata_handles=Handles(), _mpdata_epoch=copy.copy(self._mpdata_epoch))
         return twin
 
 

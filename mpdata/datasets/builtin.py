@@ -11,16 +11,15 @@ import torch
 from mpdata.datasets import seeds
 from mpdata.datasets.base import LazyFileDataset
 from mpdata.errors import ArgumentError, ReadError, one_of
-from mpdata.process.handles import Handles
 
 MAX_REPLACEMENTS = 50
 
 
 class BuiltinDataset(LazyFileDataset):
-    """A subclass owes ``_length`` and ``_read``, and may override ``_finish``."""
+    """A subclass owes ``_item_count`` and ``_read_item``, and may override ``_finish_item``."""
 
     # Not len(self): a user's subclass may show fewer items than it asks this class for.
-    _length: int
+    _item_count: int
 
     def __init__(
         self,
@@ -35,72 +34,67 @@ class BuiltinDataset(LazyFileDataset):
             raise ArgumentError(f"transform must be callable, not {transform!r}.")
         self.transform = transform
         self._on_error = one_of("on_error", on_error, "raise", "replace")
-        self._output = one_of("output", output, "torch", "numpy")
+        self._output_kind = one_of("output", output, "torch", "numpy")
         self._warned: set[str | None] = set()
 
     def __len__(self) -> int:
-        return self._length
+        return self._item_count
 
     def __getitem__(self, index: SupportsIndex) -> Any:
         position = operator.index(index)
-        if not -self._length <= position < self._length:
-            raise IndexError(f"Index {position} is out of range for {self._length:,} items.")
-        position %= self._length
-        return self._finish(self._read_or_replace(position), position)
+        if not -self._item_count <= position < self._item_count:
+            raise IndexError(f"Index {position} is out of range for {self._item_count:,} items.")
+        position %= self._item_count
+        return self._finish_item(self._read_or_replace(position), position)
 
     def _repr_html_(self) -> str | None:
         from mpdata.datasets.display import dataset_html
 
         return dataset_html(self)
 
-    @property
-    def _handles(self) -> Handles:
-        return self._mpdata_handles
-
-    def _random(self, index: int, purpose: str) -> int:
-        return self._mpdata_random(index, purpose)
-
-    def _read(self, index: int) -> dict[str, Any]:
+    def _read_item(self, index: int) -> dict[str, Any]:
         """The item, with writable numpy arrays of its own. A bad file raises ``ReadError``."""
         raise NotImplementedError
 
-    def _finish(self, item: dict[str, Any], index: int) -> Any:
-        """Turn what ``_read`` gave into what the user gets."""
-        item = {key: self._convert(value) for key, value in item.items()}
-        return item if self.transform is None else self._transform(item, index)
+    def _finish_item(self, item: dict[str, Any], index: int) -> Any:
+        """Turn what ``_read_item`` gave into what the user gets."""
+        item = {key: self._as_output(value) for key, value in item.items()}
+        return item if self.transform is None else self._run_transform(item, index)
 
-    def _convert(self, value: Any) -> Any:
+    def _as_output(self, value: Any) -> Any:
         """An array as the kind that ``output`` asks for. Other values pass through."""
-        if self._output == "torch" and isinstance(value, np.ndarray):
+        if self._output_kind == "torch" and isinstance(value, np.ndarray):
             return torch.from_numpy(value)
         return value
 
-    def _transform(self, value: Any, index: int) -> Any:
+    def _run_transform(self, value: Any, index: int) -> Any:
         assert self.transform is not None
         if self._mpdata_seed is None:
             return self.transform(value)
-        with seeds.seeded_globals(self._random(index, "transform")):
+        with seeds.seeded_globals(self._mpdata_random(index, "transform")):
             return self.transform(value)
 
     def _read_or_replace(self, index: int) -> dict[str, Any]:
         try:
-            return self._read(index)
+            return self._read_item(index)
         except ReadError as error:
             failure = ReadError(f"Item {index}: {error}", error.path)
             if self._on_error == "raise":
                 raise failure from error
-            self._warn(error)
+            self._warn_once(error)
         for attempt in range(MAX_REPLACEMENTS):
             try:
-                return self._read(self._random(index, f"replace {attempt}") % self._length)
+                return self._read_item(
+                    self._mpdata_random(index, f"replace {attempt}") % self._item_count
+                )
             except ReadError as error:
-                self._warn(error)
+                self._warn_once(error)
         raise ReadError(
             f"{failure}\nThe {MAX_REPLACEMENTS} items tried in its place are unreadable too.",
             failure.path,
         )
 
-    def _warn(self, error: ReadError) -> None:
+    def _warn_once(self, error: ReadError) -> None:
         if error.path not in self._warned:
             self._warned.add(error.path)
             warnings.warn(f"{error}\nAnother item is served in its place.", stacklevel=4)

@@ -37,11 +37,11 @@ def image_figure(image: Any, path: str, pid: Any, camid: Any) -> str:
 
 def dataset_html(dataset: Any) -> str | None:
     """None, which makes a notebook use ``repr``, unless it is a whole audio or image dataset."""
-    if not hasattr(dataset, "_length"):
+    if not hasattr(dataset, "_item_count"):
         return None
     if hasattr(dataset, "_clip_signals"):
         return _html(dataset, _audio_facts(dataset), _clip, WAVEFORMS)
-    if hasattr(dataset, "num_pids") and hasattr(dataset, "_image"):
+    if hasattr(dataset, "num_pids") and hasattr(dataset, "_decode_image"):
         facts = [counted(dataset.num_pids, "id"), counted(dataset.num_cams, "camera")]
         return _html(dataset, facts, _image, THUMBNAILS)
     return None
@@ -86,4 +86,4 @@ def _clip(dataset: Any, row: int) -> str:
 
 def _image(dataset: Any, row: int) -> str:
     path, pid, camid = dataset.records[row][:3]
-    return image_figure(dataset._image(path, row), path, pid, camid)
+    return image_figure(dataset._decode_image(path, row), path, pid, camid)

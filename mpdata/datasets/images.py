@@ -75,14 +75,14 @@ class ImageListDataset(BuiltinDataset):
         max_pixels: int = MAX_PIXELS,
     ) -> None:
         super().__init__(transform=transform, seed=seed, on_error=on_error, output=output)
-        self._reader = ImageReader(
+        self._image_reader = ImageReader(
             color=one_of("color", color, *CHANNELS),
             exif=exif,
             background=_background(background),
             value_range=_value_range(value_range),
             max_pixels=whole_number("max_pixels", max_pixels),
         )
-        self._size = _size(size)
+        self._target_size = _size(size)
         self._scale_and_shift = _scale_and_shift(mean, std, CHANNELS[color])
         if transform is not None and (size is not None or mean is not None):
             warnings.warn(
@@ -110,7 +110,7 @@ class ImageListDataset(BuiltinDataset):
         self.num_pids = int(np.count_nonzero(np.unique(table["pid"]) != image_ids.UNLABELLED))
         self.num_cams = len(np.unique(table["camid"]))
         self._stamps = Records.from_columns({"stamp": stamps})
-        self._length = len(stamps)
+        self._item_count = len(stamps)
 
     @property
     def pid_map(self) -> dict[int | str, int]:
@@ -129,42 +129,42 @@ class ImageListDataset(BuiltinDataset):
         return image_ids.unpack(numbering)
 
     def __repr__(self) -> str:
-        if not hasattr(self, "_length"):  # a debugger may ask before __init__ has finished
+        if not hasattr(self, "_item_count"):  # a debugger may ask before __init__ has finished
             return super().__repr__()
-        counts = f"images={self._length}, pids={self.num_pids}, cams={self.num_cams}"
+        counts = f"images={self._item_count}, pids={self.num_pids}, cams={self.num_cams}"
         return f"{type(self).__name__}({counts})"
 
-    def _read(self, index: int) -> dict[str, Any]:
+    def _read_item(self, index: int) -> dict[str, Any]:
         path, pid, camid, *dsetid = self.records[index]
-        item = {"img": self._image(path, index), "pid": pid, "camid": camid, "impath": path}
+        item = {"img": self._decode_image(path, index), "pid": pid, "camid": camid, "impath": path}
         if dsetid:
             item["dsetid"] = dsetid[0]
         return item
 
-    def _image(self, path: str, index: int) -> Image:
+    def _decode_image(self, path: str, index: int) -> Image:
         (stamp,) = self._stamps[index]
         for root in self._zips:
             if (name := root.member(path)) is not None:
                 # Before the read, since the open zip's directory would be out of date.
                 check_unchanged(root.path, stamp)
-                archive = self._handles.get(("root", root.path), root.open_zip)
-                return self._reader.read_member(archive, name, path)
-        image = self._reader.read(path)
+                archive = self._mpdata_handles.get(("root", root.path), root.open_zip)
+                return self._image_reader.read_member(archive, name, path)
+        image = self._image_reader.read(path)
         check_unchanged(path, stamp)
         return image
 
-    def _finish(self, item: dict[str, Any], index: int) -> dict[str, Any]:
+    def _finish_item(self, item: dict[str, Any], index: int) -> dict[str, Any]:
         if self.transform is None:
-            item["img"] = self._convert(self._pixels(item["img"]))
+            item["img"] = self._as_output(self._pixels(item["img"]))
         else:
-            item["img"] = self._transform(item["img"], index)
+            item["img"] = self._run_transform(item["img"], index)
         return item
 
     def _pixels(self, image: Image) -> np.ndarray:
         from PIL.Image import Resampling
 
-        if self._size is not None:
-            image = image.resize((self._size[1], self._size[0]), Resampling.BILINEAR)
+        if self._target_size is not None:
+            image = image.resize((self._target_size[1], self._target_size[0]), Resampling.BILINEAR)
         planes = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
         if self._scale_and_shift is None:
             return planes.copy()

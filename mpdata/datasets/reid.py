@@ -207,7 +207,13 @@ def _apart(
 def _join(left: ImageListDataset, right: ImageListDataset, *ids: np.ndarray) -> ImageListDataset:
     def pixels(each: ImageListDataset) -> tuple[Any, ...]:
         scale = np.asarray(each._scale_and_shift).tolist()
-        return each._reader, each._size, scale, each._output, each.transform is None
+        return (
+            each._image_reader,
+            each._target_size,
+            scale,
+            each._output_kind,
+            each.transform is None,
+        )
 
     if pixels(left) != pixels(right):
         raise ArgumentError(

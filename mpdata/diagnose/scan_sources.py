@@ -177,7 +177,7 @@ def add_dataset(plan: Plan, data: Any) -> str:
     for dataset in {id(one): one for one in _datasets(data)}.values():
         if isinstance(dataset, ImageListDataset):
             for row, (path, pid, camid, *_) in enumerate(dataset.records):
-                read = functools.partial(dataset._image, index=row)
+                read = functools.partial(dataset._decode_image, index=row)
                 plan.images.append(ImageJob(path, read, pid, camid))
             continue
         speakers, texts = (dataset.records.column(name) for name in ("speaker", "text"))

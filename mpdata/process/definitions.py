@@ -32,25 +32,33 @@ def reimported(definition: Any) -> bool:
 
 
 @functools.cache
-def _guarded_names(path: str | None) -> set[str] | None:
-    """The names that a script defines only when it is the main one. None if it has no file."""
-    if path is None:
-        return None
+def _parse(path: str | None) -> ast.Module | None:
     try:
-        with tokenize.open(path) as file:
-            tree = ast.parse(file.read())
+        with tokenize.open(path or "") as file:
+            return ast.parse(file.read())
     except (OSError, SyntaxError, ValueError):
         return None
-    names = set()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Global):
-            names.update(node.names)
-        elif isinstance(node, ast.If) and "__main__" in ast.dump(node.test):
-            for inner in ast.walk(node):
-                if isinstance(inner, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
-                    names.add(inner.name)
-                elif isinstance(inner, ast.Name) and isinstance(inner.ctx, ast.Store):
-                    names.add(inner.id)
+
+
+def main_guards(path: str | None) -> list[ast.If]:
+    """Each ``if __name__ == "__main__"`` of a script."""
+    nodes = ast.walk(_parse(path) or ast.Pass())
+    return [
+        node for node in nodes if isinstance(node, ast.If) and "__main__" in ast.dump(node.test)
+    ]
+
+
+@functools.cache
+def _guarded_names(path: str | None) -> set[str] | None:
+    """The names that a script defines only when it is the main one. None if it has no file."""
+    if (tree := _parse(path)) is None:
+        return None
+    names = {name for n in ast.walk(tree) if isinstance(n, ast.Global) for name in n.names}
+    for node in (inner for guard in main_guards(path) for inner in ast.walk(guard)):
+        if isinstance(node, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
+            names.add(node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
     return names
 
 

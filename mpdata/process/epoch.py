@@ -7,6 +7,13 @@ from typing import Any
 from mpdata.process import shared
 
 
+class Automatic(int):
+    """An epoch that a loader has set. Any other int was chosen by the user."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
+
+
 class Epoch:
     """A number that a process sets, and that the processes it started follow.
 
@@ -18,14 +25,16 @@ class Epoch:
         self._block = block
         self._cell: Any = [value] if block is None else block.view.cast("q")
         self._owner: int | None = None
+        self.is_chosen = False
+        self.pin: Any = None  # a cell that a loader's pass reads in place of this one's
 
     def get(self) -> int:
-        return self._cell[0]
+        return (self._cell if self.pin is None else self.pin)[0]
 
     def set(self, value: int) -> None:
         if self._owner != os.getpid():
             self._block, self._cell = None, [0]
-        self._cell[0] = value
+        self._cell[0], self.pin = value, None
 
     def share(self) -> None:
         """Move the number to a cell of this process's own, before a worker starts."""
@@ -39,6 +48,6 @@ class Epoch:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if shared.launching() is None:
-            return Epoch, (self.get(),)
+            return Epoch, (self.get(),), {"is_chosen": self.is_chosen}
         self.share()
-        return Epoch, (0, self._block)
+        return Epoch, (0, self._block), {"is_chosen": self.is_chosen}

@@ -49,7 +49,8 @@ class Plan:
         self.keep = [handle for handle in self.keep if id(handle) not in closable]
 
     def _visit(self, root: Any, seen: set[int]) -> Iterable[Any]:
-        for path, value in walk(root, seen=seen, skip_data=True):
+        name = getattr(type(root), "_mpdata_name", "dataset")
+        for path, value in walk(root, name, seen, skip_data=True):
             kind = kind_of(value)
             if type(value) is Epoch:
                 value.share()
@@ -151,6 +152,8 @@ def _fail_on_read(dataset: Any, message: str) -> None:
         raise TransferError(message)
 
     cls: Any = type(dataset)
-    readers = [name for name in ("__getitem__", "__getitems__", "__iter__") if hasattr(cls, name)]
-    body = {"__slots__": (), **dict.fromkeys(readers, fail)}
+    readers = [
+        name for name in ("__getitem__", "__getitems__", "__iter__", "__call__") if name in dir(cls)
+    ]
+    body: dict[str, Any] = {"__slots__": (), **dict.fromkeys(readers, fail)}
     object.__setattr__(dataset, "__class__", type(cls)(cls.__name__, (cls,), body))

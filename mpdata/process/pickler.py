@@ -13,13 +13,12 @@ import pkgutil
 import sys
 import types
 import weakref
-from multiprocessing.reduction import ForkingPickler
 from typing import Any, Literal
 
 import cloudpickle
 
 from mpdata.errors import TransferError
-from mpdata.process import definitions, registry, reopen, shared
+from mpdata.process import definitions, private, registry, reopen, shared
 from mpdata.process.walk import attributes, walk
 
 PROTOCOL = 5
@@ -88,7 +87,7 @@ class Pickler(cloudpickle.Pickler):
             atomic = issubclass(cls, (*DEFINITIONS, weakref.ref, property))
             own_way = hasattr(cls, "__deepcopy__") and getattr(value, "dtype", None) != "O"
             return atomic or own_way or id(value) in self._copied
-        if cls is (shared.Segment if self._purpose == "launch" else shared.Block):
+        if issubclass(cls, shared.SharedFile if self._purpose == "launch" else shared.Block):
             return True
         if str(cls.__module__).startswith("multiprocessing."):
             return True
@@ -96,7 +95,7 @@ class Pickler(cloudpickle.Pickler):
             return False
         if self._purpose == "launch" and _is_tensor(value) and not value.is_leaf:
             raise ValueError("it is part of an autograd graph. Keep tensor.detach()")
-        return cls in ForkingPickler._extra_reducers  # type: ignore[attr-defined]
+        return private.has_process_reducer(cls)
 
     def _reduce_definition(self, value: Any) -> Any:
         if value is getattr(sys.modules.get("lmdb"), "open", None):
@@ -232,9 +231,10 @@ def _reduce_small_tensor(value: Any) -> tuple[Any, ...]:
 def _explain(root: Any, culprit: Any, error: Exception) -> str:
     """Pickle fails on the last object that it saw, so the costly search runs only now."""
     what = f"{type(culprit).__module__}.{type(culprit).__qualname__}".removeprefix("builtins.")
-    path = next((path for path, value in walk(root) if value is culprit), "A value in dataset")
+    name = getattr(type(root), "_mpdata_name", "dataset")
+    path = next((p for p, value in walk(root, name) if value is culprit), f"A value in {name}")
     if isinstance(error, RecursionError):
-        return f"dataset is nested too deeply to pickle, near {path}. Flatten that structure."
+        return f"{name} is nested too deeply to pickle, near {path}. Flatten that structure."
     if "for writing" not in str(error):
         fix = "Create it where it is used, or wrap what makes it: mpdata.lazy(opener, *args)."
     else:

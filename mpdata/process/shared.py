@@ -4,6 +4,7 @@ They live in nameless temporary files, which need no /dev/shm and leave nothing 
 kill. Small blocks share a file, so that a thousand datasets cost two descriptors.
 """
 
+import contextlib
 import mmap
 import os
 import sys
@@ -11,10 +12,12 @@ import tempfile
 import weakref
 from collections.abc import Sequence
 from multiprocessing import context, reduction
-from typing import Any
+from typing import Any, TypeVar
 
 from mpdata.errors import TransferError
 from mpdata.process.locks import process_lock
+
+File = TypeVar("File", bound="SharedFile")
 
 SEGMENT_SIZE = 16 << 20
 ALIGNMENT = 64
@@ -28,15 +31,39 @@ def launching() -> Any:
     return context.get_spawning_popen()
 
 
-class Segment:
-    """A mapped file. It owns the descriptor, and passes it to a process that is being spawned."""
+class SharedFile:
+    """It owns a descriptor, and passes it to a process that is being spawned."""
 
     def __init__(self, fd: int, writable: bool = True) -> None:
         weakref.finalize(self, os.close, fd).atexit = False
         self.fd = fd
         self.writable = writable
-        self.map = mmap.mmap(fd, 0, access=mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ)
-        self.used = 0
+
+    @classmethod
+    def create(cls: type[File], size: int, prefer_memory: bool = False) -> File:
+        """A nameless file. Linux can keep one in memory, outside the limit of /dev/shm."""
+        if prefer_memory and hasattr(os, "memfd_create"):
+            file: Any = open(os.memfd_create("mpdata"), "r+b", buffering=0)  # noqa: SIM115
+        else:
+            file = tempfile.TemporaryFile(prefix="mpdata-", buffering=0)  # noqa: SIM115
+        with file:
+            file.truncate(size)
+            return cls(os.dup(file.fileno()))
+
+    def map_part(self, start: int, length: int) -> mmap.mmap:
+        """Map a part, and lengthen the file to hold it. Windows does that by itself."""
+        if sys.platform != "win32" and os.fstat(self.fd).st_size < start + length:
+            os.ftruncate(self.fd, start + length)
+        return mmap.mmap(self.fd, length, offset=start)
+
+    def reserve(self, start: int, length: int) -> None:
+        """Claim the space now, where a full disk is an error. A store into a map gets SIGBUS."""
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(self.fd, start, length)
+        elif sys.platform != "win32":
+            with open(self.fd, "wb", closefd=False) as file:
+                file.seek(start)
+                file.write(bytes(length))
 
     def __reduce__(self) -> tuple[Any, ...]:
         if sys.platform == "win32":
@@ -45,7 +72,16 @@ class Segment:
             passed = launching().duplicate_for_child(msvcrt.get_osfhandle(self.fd))
         else:
             passed = reduction.DupFd(self.fd)
-        return _attach, (passed, self.writable)
+        return _attach, (type(self), passed, self.writable)
+
+
+class Segment(SharedFile):
+    """A file that is mapped whole, and filled from its start."""
+
+    def __init__(self, fd: int, writable: bool = True) -> None:
+        super().__init__(fd, writable)
+        self.map = mmap.mmap(fd, 0, access=mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ)
+        self.used = 0
 
     def append(self, parts: Sequence[Any], size: int) -> "Block":
         # A full disk fails a write with an error, but a store into the map with SIGBUS.
@@ -59,7 +95,7 @@ class Segment:
         return block
 
 
-def _attach(passed: Any, writable: bool) -> Segment:
+def _attach(cls: type[File], passed: Any, writable: bool) -> File:
     if sys.platform == "win32":
         import msvcrt
 
@@ -67,7 +103,7 @@ def _attach(passed: Any, writable: bool) -> Segment:
     else:
         fd = passed.detach()
     os.set_inheritable(fd, False)
-    return Segment(fd, writable)
+    return cls(fd, writable)
 
 
 class Block:
@@ -90,21 +126,18 @@ class Block:
 def share(*parts: Any) -> Block:
     """Copy the buffers, end to end, to where workers can map them."""
     size = sum(memoryview(part).nbytes for part in parts)
-    small = size <= SEGMENT_SIZE // 4
-    pid = os.getpid()
+    small, pid = size <= SEGMENT_SIZE // 4, os.getpid()
     with process_lock("shared"):
         segment = _filling.get(pid)
-        failure = None
-        for place in (segment, _in_temporary_folder, _in_memory):
+        if small and segment is not None and segment.used + size <= SEGMENT_SIZE:
+            with contextlib.suppress(OSError):
+                return segment.append(parts, size)
+        for prefer_memory in (False, True):
             try:
-                if callable(place):
-                    segment = place(SEGMENT_SIZE if small else size)
-                elif not (small and segment and segment.used + size <= SEGMENT_SIZE):
-                    continue
-                assert segment is not None
+                segment = Segment.create(SEGMENT_SIZE if small else size, prefer_memory)
                 block = segment.append(parts, size)
             except OSError as error:
-                failure = failure or error
+                failure = error
                 continue
             if small:
                 _filling[pid] = segment
@@ -113,17 +146,3 @@ def share(*parts: Any) -> Block:
         f"Cannot store {size:,} bytes for workers in the temporary folder: {failure}\n"
         "Free some space there, or set TMPDIR to a folder that can be written."
     )
-
-
-def _in_temporary_folder(size: int) -> Segment:
-    with tempfile.TemporaryFile(prefix="mpdata-", buffering=0) as file:
-        file.truncate(size)
-        return Segment(os.dup(file.fileno()))
-
-
-def _in_memory(size: int) -> Segment:
-    if sys.platform != "linux" or not hasattr(os, "memfd_create"):
-        raise OSError("this system has no memory files")
-    with open(os.memfd_create("mpdata"), "r+b", buffering=0) as file:
-        file.truncate(size)
-        return Segment(os.dup(file.fileno()))

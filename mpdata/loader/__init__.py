@@ -1,0 +1,1 @@
+"""DataLoader: how workers start, and how batches come back."""

@@ -1,0 +1,166 @@
+"""The worker's side of the transport: put a batch in buffers that are used again.
+
+The stock loader makes, fills, passes and frees a shared-memory segment for every tensor of every
+batch, which costs more than reading the data. Here each worker has one nameless file, cut into
+slots. A slot starts with a busy byte, which the worker sets and the parent clears.
+"""
+
+import io
+import mmap
+import weakref
+from collections.abc import Callable, Sequence
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import numpy as np
+import torch
+
+from mpdata.errors import TransferError
+from mpdata.loader import receiving
+from mpdata.loader.receiving import HEADER
+from mpdata.process.shared import SharedFile
+from mpdata.process.walk import walk
+
+# Less than this is quicker through the pipe. Labels that the user keeps then hold no buffer.
+SMALL = 16 << 10
+FIRST_REGION = 16 << 20
+
+
+class Slot:
+    def __init__(self, region: mmap.mmap, region_start: int, start: int, size: int) -> None:
+        self.region, self.region_start, self.start, self.size = region, region_start, start, size
+        self.array: Callable[[], Any] = lambda: None
+
+    def is_free(self) -> bool:
+        # A collate_fn may keep a stacked tensor, so the worker has to let go as well.
+        return not self.region[self.start] and self.array() is None
+
+
+class Sender:
+    """One worker's slots."""
+
+    def __init__(self, file: SharedFile, channel: int, stock_stack: Callable[..., Any]) -> None:
+        self._file, self._channel, self._stock_stack = file, channel, stock_stack
+        self._slots: list[Slot] = []  # smallest first
+        self._unsent: dict[int, Slot] = {}  # by the address of the data
+        self._region: mmap.mmap | None = None
+        self._region_start = self._used = 0
+
+    def stack(self, batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
+        """``default_collate``'s step for tensors, straight into a slot."""
+        first = batch[0]
+        if not _is_plain(first):
+            return self._stock_stack(batch, collate_fn_map=collate_fn_map)
+        shape = (len(batch), *first.shape)
+        raw = self._take(first.nbytes * len(batch))
+        out = first.new_empty(shape) if raw is None else raw.view(first.dtype).view(shape)
+        return torch.stack(list(batch), out=out)
+
+    def pack(self, batch: Any) -> "Message":
+        """The batch as a message. Pickling it here turns a failure into an error, not a hang."""
+        file = io.BytesIO()
+        pickler: Any = ForkingPickler(file)
+        stock = pickler.dispatch_table[torch.Tensor]
+        storages: dict[int, tuple[int, Any]] = {}  # by address: position, storage
+
+        def reduce(tensor: torch.Tensor) -> Any:
+            if not _is_plain(tensor):
+                return stock(tensor)
+            storage = tensor.untyped_storage()
+            if storage.nbytes() > 2 * tensor.nbytes and storage.data_ptr() not in self._unsent:
+                tensor = tensor.clone()  # a view of something large, such as the whole dataset
+                storage = tensor.untyped_storage()
+            position, _ = storages.setdefault(storage.data_ptr(), (len(storages), storage))
+            layout = tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
+            return receiving.tensor, (position, tensor.dtype, *layout)
+
+        pickler.dispatch_table[torch.Tensor] = reduce
+        try:
+            pickler.dump(batch)
+        except Exception as error:
+            raise TransferError(_explain(batch, error)) from error
+        places = [self._place(storage) for _, storage in storages.values()]
+        return Message(self._channel, places, file.getvalue())
+
+    def _place(self, storage: Any) -> receiving.Place:
+        size = storage.nbytes()
+        slot = self._unsent.pop(storage.data_ptr(), None)
+        if slot is None or slot.array() is None:
+            source = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+            if (raw := self._take(size)) is None:
+                return source.numpy().tobytes()
+            slot = self._unsent.pop(raw.copy_(source).data_ptr())
+        slot.region[slot.start] = 1
+        return slot.region_start, len(slot.region), slot.start, size
+
+    def _take(self, size: int) -> torch.Tensor | None:
+        """The bytes of a free slot. None if they are few, or there is no room for a slot."""
+        if size < SMALL:
+            return None
+        slot = next((s for s in self._slots if s.size >= size and s.is_free()), None)
+        if slot is None:
+            try:
+                slot = self._add_slot(size)
+            except OSError:
+                return None
+        array = np.frombuffer(slot.region, np.uint8, size, slot.start + HEADER)
+        slot.array = weakref.ref(array)
+        raw = torch.from_numpy(array)
+        self._unsent[raw.data_ptr()] = slot
+        return raw
+
+    def _add_slot(self, size: int) -> Slot:
+        # In steps of up to a quarter, so that batches of varying length share slots.
+        size += -size % (1 << size.bit_length() - 3)
+        if self._region is None or self._used + HEADER + size > len(self._region):
+            # Each map costs a descriptor, so they double. Pages that are not used cost nothing.
+            last = len(self._region or b"")
+            length = max(FIRST_REGION, 2 * last, 4 * (HEADER + size))
+            length += -length % mmap.ALLOCATIONGRANULARITY
+            self._region = self._file.map_part(self._region_start + last, length)
+            self._region_start, self._used = self._region_start + last, 0
+        self._file.reserve(self._region_start + self._used, HEADER + size)
+        slot = Slot(self._region, self._region_start, self._used, size)
+        self._used += HEADER + size
+        self._slots = sorted([*self._slots, slot], key=lambda slot: slot.size)
+        return slot
+
+
+class Message:
+    """Becomes the batch as torch's queue unpickles it, and so before any pinning."""
+
+    def __init__(self, channel: int, places: list[receiving.Place], pickled: bytes) -> None:
+        self.args = channel, places, pickled
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return receiving.receive, self.args
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether a tensor is nothing but strided bytes in host memory. Torch sends the others."""
+    return (
+        type(value) is torch.Tensor
+        and value.is_cpu
+        and value.layout is torch.strided
+        and not (value.requires_grad or value.is_nested or value.is_quantized)
+        and not (value.is_conj() or value.is_neg())
+    )
+
+
+def _explain(batch: Any, error: Exception) -> str:
+    where = "batch"
+    for path, value in walk(batch, "batch"):
+        if path.startswith(where) and not isinstance(value, torch.Tensor):
+            try:
+                _Trial(io.BytesIO()).dump(value)
+            except Exception:
+                where = path
+    return (
+        f"{where} cannot leave the worker: {error}\nReturn tensors, arrays and plain values, "
+        "or objects of a class that is defined at the top of a module."
+    )
+
+
+class _Trial(ForkingPickler):
+    def persistent_id(self, value: Any) -> Any:
+        return 0 if _is_plain(value) else None

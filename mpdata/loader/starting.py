@@ -1,0 +1,60 @@
+"""What a process that is not forked imports as it starts."""
+
+import contextlib
+import multiprocessing
+import sys
+import threading
+import types
+from collections.abc import Iterator
+
+from mpdata.process import definitions, private
+
+# Safe to import before a fork. The forkserver gets those that this process has imported.
+PRELOADED = ("torch", "numpy.random", "h5py", "soundfile", "soxr", "PIL.Image", "simplejpeg")
+
+_is_unguarded = False
+
+
+@contextlib.contextmanager
+def starting(method: str) -> Iterator[None]:
+    """While this is open, new processes start quickly and never run the user's loop again."""
+    global _is_unguarded
+    if method == "forkserver":
+        ours = [
+            name for name in list(sys.modules) if name.startswith("mpdata.") or name in PRELOADED
+        ]
+        names = dict.fromkeys([*private.forkserver_preload(), *ours])
+        names.pop("mpdata.__main__", None)
+        multiprocessing.set_forkserver_preload(list(names))
+    main = sys.modules["__main__"]
+    # Once is enough: importing the script for a later, guarded loader would run this one too.
+    _is_unguarded = _is_unguarded or _runs_on_import(main)
+    if method == "fork" or not _is_unguarded:
+        yield
+        return
+    # With no file to import, the script's classes and functions go by value, as a notebook's do.
+    stand_in = types.ModuleType("__main__")
+    vars(stand_in).update(vars(main), __spec__=None, __file__=None)
+    sys.modules["__main__"] = stand_in
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
+def _runs_on_import(main: types.ModuleType) -> bool:
+    """Whether the main script has got here outside any ``if __name__ == "__main__"``."""
+    if multiprocessing.parent_process() is not None or not getattr(main, "__file__", None):
+        return False
+    frames = []
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    while frame is not None:
+        if frame.f_globals is vars(main):
+            frames.append(frame)
+        frame = frame.f_back
+    guards = definitions.main_guards(main.__file__) or []
+    return bool(frames) and not any(
+        guard.lineno <= frame.f_lineno <= (guard.end_lineno or 0)
+        for guard in guards
+        for frame in frames
+    )

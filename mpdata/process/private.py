@@ -1,0 +1,29 @@
+"""Every private name of torch and multiprocessing that mpdata uses. Tests pin each one."""
+
+from typing import Any
+
+
+def collate_steps() -> dict[Any, Any] | None:
+    """``default_collate``'s function for each type, or None if torch has moved it.
+
+    Torch's docs tell users to change this table, but give it no public name.
+    """
+    try:
+        from torch.utils.data._utils.collate import default_collate_fn_map
+    except ImportError:
+        return None
+    return default_collate_fn_map
+
+
+def forkserver_preload() -> list[str]:
+    """The modules that the forkserver is to import. There is a public way only to replace them."""
+    from multiprocessing import forkserver
+
+    return list(getattr(getattr(forkserver, "_forkserver", None), "_preload_modules", ["__main__"]))
+
+
+def has_process_reducer(cls: type) -> bool:
+    """Whether multiprocessing pickles the class in a way of its own, as it does a tensor."""
+    from multiprocessing.reduction import ForkingPickler
+
+    return cls in ForkingPickler._extra_reducers  # type: ignore[attr-defined]
