@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from mpdata.datasets.samplers import IdentitySampler
     from mpdata.diagnose.scan import scan
     from mpdata.formats.mu_law import mu_law_decode, mu_law_encode
+    from mpdata.formats.plain import to_plain
     from mpdata.loader.loader import DataLoader
     from mpdata.process.proxy import lazy
     from mpdata.process.records import Records
@@ -39,6 +40,7 @@ __all__ = [
     "mu_law_decode",
     "mu_law_encode",
     "scan",
+    "to_plain",
     "worker_safe",
 ]
 
@@ -56,6 +58,7 @@ _MODULES = {
     "mu_law_decode": "formats.mu_law",
     "mu_law_encode": "formats.mu_law",
     "scan": "diagnose.scan",
+    "to_plain": "formats.plain",
     "worker_safe": "process.safe",
 }
 

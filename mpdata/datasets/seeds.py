@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import random
+import sys
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,7 +20,10 @@ def mix(purpose: str, *numbers: int) -> int:
 
 def draw() -> int:
     """A number from torch's global generator, which the loader seeds for each worker and pass."""
-    return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+    number = int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+    # Paddle's loader does not seed torch, so every worker of every pass would draw the same.
+    worker = sys.modules["paddle.io"].get_worker_info() if "paddle.io" in sys.modules else None
+    return number if worker is None else mix("paddle", number, int(worker.seed), worker.id)
 
 
 @contextlib.contextmanager
