@@ -1,0 +1,72 @@
+"""What `check` found: one fault, its place and its fix, as text and as JSON."""
+
+import dataclasses
+import os
+from typing import Any, TextIO
+
+from mpdata.formats.drawing import printable
+
+ERROR, WARNING, NOTE = "error", "warning", "note"
+
+# Faults seen in source code. Codes from MP200 on belong to the check of a live dataset.
+CODES = {
+    "MP100": "a file that cannot be read or parsed",
+    "MP101": "an open handle kept on a dataset",
+    "MP102": "an open handle in a global or on a class",
+    "MP103": "a handle opened on first use, with no check of the process id",
+    "MP104": "a lambda, local function or local class that must reach a worker",
+    "MP105": "a class or function of a notebook, or under the main guard, that must reach a worker",
+    "MP106": "a __getattr__ that raises something other than AttributeError",
+    "MP107": "workers started with no main guard",
+    "MP108": "a random generator kept on a dataset",
+    "MP109": "an IterableDataset that ignores the worker id",
+    "MP110": "an accelerator used in a worker",
+    "MP111": "re-id records whose ids are strings",
+    "MP112": "a lock, generator or other value that cannot be pickled, kept on a dataset",
+    "MP113": "a global that is set at run time and read in a worker",
+    "MP114": "a tensor handed to a serializer",
+}
+
+_COLOURS = {ERROR: "1;31", WARNING: "1;33", NOTE: "1;36"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    """One fault. ``where`` names the value at fault, such as ``dataset.transform.lock``."""
+
+    code: str
+    severity: str
+    where: str
+    message: str
+    fix: str
+    file: str | None = None
+    line: int | None = None
+
+    def text(self, colour: bool = False) -> str:
+        """``file:line: CODE severity: message``, then the fix. With no file, ``where`` leads."""
+
+        def paint(words: str, style: str) -> str:
+            return f"\x1b[{style}m{words}\x1b[0m" if colour else words
+
+        place = self.file or self.where
+        if self.file and self.line:
+            place += f":{self.line}"
+        label = paint(f"{self.code} {self.severity}", _COLOURS[self.severity])
+        head = f"{paint(printable(place), '1')}: {label}: {_indented(self.message)}"
+        return f"{head}\n  {paint('fix:', '32')} {_indented(self.fix)}"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields, ready for ``json.dumps``."""
+        return dataclasses.asdict(self)
+
+    def __str__(self) -> str:
+        return self.text()
+
+
+def wants_colour(stream: TextIO) -> bool:
+    """Whether the stream is a terminal whose user has not turned colour off."""
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def _indented(words: str) -> str:
+    return "\n    ".join(map(printable, words.split("\n")))
