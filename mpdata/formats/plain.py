@@ -38,7 +38,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(map(_plain, value))
     if isinstance(value, list | Set | MappingView | collections.deque | range):
-        return list(map(_plain, value))  # type: ignore[call-overload]
+        return list(map(_plain, value))  # type: ignore[arg-type]
     if isinstance(value, np.floating):  # a long double's tolist() is a long double
         return float(value)
     if isinstance(value, complex | np.complexfloating):
