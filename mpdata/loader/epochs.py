@@ -51,16 +51,20 @@ def chosen_by_user(loader: Any, is_first_pass: bool) -> dict[int, int]:
 
 
 def advance(loader: Any, epoch: int, chosen: dict[int, int]) -> None:
-    for target in (*datasets_in(loader.dataset), *_with_epoch(loader)):
-        if id(target) not in chosen:
-            target.set_epoch(Automatic(epoch))
+    for dataset in datasets_in(loader.dataset):
+        if id(dataset) not in chosen:
+            dataset.set_epoch(Automatic(epoch))
+    for sampler in _with_epoch(loader):
+        if id(sampler) not in chosen:
+            sampler.set_epoch(epoch)
+            sampler.epoch = Automatic(sampler.epoch)  # the user's next call takes this mark off
 
 
 def _with_epoch(loader: Any) -> list[Any]:
     return [
         sampler
         for sampler in samplers_in(loader)
-        if hasattr(sampler, "set_epoch") and isinstance(getattr(sampler, "epoch", None), int)
+        if hasattr(sampler, "set_epoch") and isinstance(attributes(sampler).get("epoch"), int)
     ]
 
 

@@ -80,3 +80,11 @@ def test_a_subclass_hears_of_each_epoch():
     passes = loader(Listens(seed=0))
     assert [list(passes), list(passes)] == [at_epoch(0), at_epoch(1)]
     assert heard == [0, 1]
+
+
+def test_the_identity_sampler_advances():
+    sampler, twin = (mpdata.IdentitySampler([n // 4 for n in range(40)], 8) for _ in range(2))
+    passes = mpdata.DataLoader(range(40), batch_sampler=sampler, collate_fn=as_is)
+    for epoch in range(3):
+        twin.set_epoch(epoch)
+        assert list(passes) == list(twin)
