@@ -18,7 +18,7 @@ from mpdata.datasets.sources import find_files
 from mpdata.errors import ArgumentError, ReadError, RecordError, listing, unreadable
 from mpdata.formats.array_headers import SUFFIXES, StoredArray, stored_arrays
 from mpdata.formats.arrays import ArrayReader
-from mpdata.formats.signals import stamp_of
+from mpdata.formats.signals import check_unchanged
 from mpdata.process.records import Records
 
 MAX_ROW_BYTES = 4 << 30
@@ -81,7 +81,9 @@ class ArrayDataset(BuiltinDataset):
         results = indexing.read_headers(
             found, functools.partial(_probe, keys=names), Header, label, cache
         )
-        files = indexing.readable(found, results, skip_bad=on_error == "replace")
+        files = [(p, r) for p, r in zip(found, results, strict=True) if isinstance(r, list)]
+        problems = [str(result) for result in results if isinstance(result, ReadError)]
+        indexing.refuse_or_warn(problems, len(files), "files", skip_bad=on_error == "replace")
         _require_alike(files)
         self._array_keys = [header.key for header in files[0][1]]
         self._headers = Records([h for _, headers in files for h in headers], Header._fields)
@@ -112,9 +114,11 @@ class ArrayDataset(BuiltinDataset):
             raise unreadable(self.records[file][0], error) from error
 
     def _open_rows(self, file: int) -> "Rows":
+        return Rows(self._stored_arrays(file))
+
+    def _stored_arrays(self, file: int) -> list[StoredArray]:
         path, count = self.records[file][0], len(self._array_keys)
-        headers = [Header(*self._headers[file * count + n]) for n in range(count)]
-        return Rows([header.stored(path) for header in headers])
+        return [Header(*self._headers[file * count + n]).stored(path) for n in range(count)]
 
     def _as_output(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -130,12 +134,8 @@ class Rows(ArrayReader):
         self._arrays = arrays
 
     def read(self, index: int) -> dict[str, Any]:  # type: ignore[override]
-        self._check_unchanged()
+        check_unchanged(self._path, self._arrays[0].stamp)
         return {array.key: _usable(self.row(array, index)) for array in self._arrays}
-
-    def _check_unchanged(self) -> None:
-        if stamp_of(self._path) != self._arrays[0].stamp:
-            raise unreadable(self._path, "it changed after the dataset was made. Make it anew.")
 
 
 def _usable(row: Any) -> Any:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import math
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from mpdata.datasets.audio_sources import find_entries
-from mpdata.datasets.indexing import read_headers
+from mpdata.datasets.indexing import read_headers, refuse_or_warn
 from mpdata.datasets.sources import natural_order
 from mpdata.errors import ArgumentError, ReadError, RecordError, listing, unreadable
 from mpdata.formats import arrays, audio
@@ -62,6 +61,7 @@ def clips_in(path: str) -> list[Signal]:
     if not path.lower().endswith(arrays.SUFFIXES):
         return [within_limit(audio.probe(path))]
     stored = sorted(arrays.stored_arrays(path), key=lambda array: natural_order(array.key))
+    stored = [array for array in stored if array.shape] or stored  # a lone number is no clip
     if not stored:
         raise unreadable(path, "it holds no arrays")
     if path.lower().endswith(HDF5_SUFFIXES):
@@ -161,14 +161,9 @@ def find_clips(
                 clips.append(clip)
             else:
                 problems.append(f"{clip.name} holds no samples{entry.where}")
-    if problems and not (skip_bad and clips):
-        headline = f"{len(problems):,} of {len(problems) + len(clips):,} clips cannot be used."
-        fix = "Mend or remove them" + (", or pass on_error='replace'." if clips else ".")
-        if not clips and entries[0].source:
-            fix += " If the audio lies in another folder, pass it as root=."
-        raise RecordError(listing(headline, problems, fix))
-    for problem in problems:
-        warnings.warn(f"{problem}\nIt is left out.", stacklevel=3)
+    all_listed = not clips and entries[0].source
+    hint = " If the audio lies in another folder, pass it as root=." if all_listed else ""
+    refuse_or_warn(problems, len(clips), "clips", skip_bad, hint)
     return clips
 
 

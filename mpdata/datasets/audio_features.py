@@ -112,7 +112,7 @@ def _feature_path(features: Any, clip: Clip) -> str:
                 f"features gave {type(path).__name__} for {signal.path}, not a path."
             )
         return os.path.abspath(path)
-    folder = os.path.abspath(features)
+    folder = os.path.abspath(os.path.expanduser(features))
     names = [signal.key] if signal.key not in ("", WAVE) else [clip.entry.id, stem(signal.path)]
     paths = [os.path.join(folder, n + end) for n in names if n for end in (".npy", ".h5", ".hdf5")]
     if signal.key == WAVE and signal.path.startswith(os.path.join(folder, "")):

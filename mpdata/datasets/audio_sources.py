@@ -15,9 +15,9 @@ def find_entries(source: Any, root: Any = None) -> list[Entry]:
     """What a source names, with absolute paths. Names given one by one keep their order."""
     names = sources.names_in(source)
     if root is not None:
-        if not isinstance(root, str | os.PathLike) or not os.path.isdir(root):
+        if not isinstance(root, str | os.PathLike) or not os.path.isdir(os.path.expanduser(root)):
             raise ArgumentError(f"root must be a folder, not {root!r}.")
-        root = os.path.abspath(root)
+        root = os.path.abspath(os.path.expanduser(root))
     return [entry for name in names for entry in _expand(name, root)]
 
 

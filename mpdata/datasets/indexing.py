@@ -76,19 +76,16 @@ def read_headers(
     return results
 
 
-def readable(
-    paths: Sequence[str], results: list[list[T] | ReadError], skip_bad: bool
-) -> list[tuple[str, list[T]]]:
-    """The good files and their rows. Bad ones raise one error, or with ``skip_bad`` warn."""
-    good = [(p, r) for p, r in zip(paths, results, strict=True) if not isinstance(r, ReadError)]
-    problems = [str(result) for result in results if isinstance(result, ReadError)]
+def refuse_or_warn(
+    problems: Sequence[str], good: int, noun: str, skip_bad: bool, hint: str = ""
+) -> None:
+    """One error for all bad files or, with ``skip_bad`` and some good ones, a warning each."""
     if problems and not (skip_bad and good):
-        headline = f"{len(problems):,} of {len(paths):,} files cannot be used."
+        headline = f"{len(problems):,} of {len(problems) + good:,} {noun} cannot be used."
         fix = "Mend or remove them" + (", or pass on_error='replace'." if good else ".")
-        raise RecordError(listing(headline, problems, fix))
+        raise RecordError(listing(headline, problems, fix + hint))
     for problem in problems:
         warnings.warn(f"{problem}\nIt is left out.", stacklevel=3)
-    return good
 
 
 def _cache_file(cache: Any, label: str, paths: Sequence[str]) -> str:

@@ -12,6 +12,7 @@ from mpdata.datasets.base import AnyPath
 from mpdata.datasets.image_root import ImageRoot
 from mpdata.datasets.indexing import progress
 from mpdata.datasets.reid_unsplit import Row
+from mpdata.datasets.sources import is_hidden, walk
 from mpdata.errors import ArgumentError, RecordError, listing, unreadable, whole_number
 from mpdata.formats.images import SUFFIXES, find_member
 from mpdata.formats.text import line_error, read_lines
@@ -60,36 +61,17 @@ def _is_image(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
-def _is_hidden(part: str) -> bool:
-    return part.startswith(".") or part == "__MACOSX"
-
-
 def _names(root: ImageRoot) -> Iterator[str]:
     """The ``/``-separated names of all files that are not hidden."""
     if not root.is_zip:
-        yield from _walk(root.path, "", ())
+        start = len(os.path.join(root.path, ""))
+        yield from (path[start:].replace(os.sep, "/") for path in walk(root.path))
         return
     with root.open_zip() as archive:
         for stored in archive.namelist():
             name = stored.replace("\\", "/").removeprefix("./")
-            if name and not name.endswith("/") and not any(map(_is_hidden, name.split("/"))):
+            if name and not name.endswith("/") and not is_hidden(name):
                 yield name
-
-
-def _walk(folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    if real in above:  # a link back up
-        return
-    try:
-        with os.scandir(folder) as entries:
-            found = [(each.name, each.is_dir()) for each in entries if not _is_hidden(each.name)]
-    except OSError as error:
-        raise unreadable(folder, error) from error
-    for name, is_folder in found:
-        if is_folder:
-            yield from _walk(os.path.join(folder, name), f"{prefix}{name}/", (*above, real))
-        else:
-            yield prefix + name
 
 
 def _layout(names: list[str]) -> tuple[str, tuple[str, ...]] | None:

@@ -3,10 +3,10 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from mpdata.errors import ArgumentError, RecordError, unreadable
+from mpdata.errors import ArgumentError, ReadError, RecordError, unreadable
 
 
 def natural_order(text: str) -> list[Any]:
@@ -32,7 +32,7 @@ def names_in(source: Any, argument: str = "source") -> list[str]:
         raise ArgumentError(f"{argument} must be a path or an iterable of paths: {error}") from None
     if not names or "" in names:
         raise ArgumentError(f"{argument} is empty. Pass a folder, a glob, a file or several paths.")
-    return names
+    return [os.path.expanduser(name) for name in names]
 
 
 def _expand(name: str, kinds: Iterable[tuple[str, ...]]) -> list[str]:
@@ -51,17 +51,35 @@ def _expand(name: str, kinds: Iterable[tuple[str, ...]]) -> list[str]:
     raise RecordError(f"No files were found for {path}\nThe known suffixes are {known}.")
 
 
-def walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
+def is_hidden(name: str) -> bool:
+    """Whether any part of a ``/``-separated name is one that people do not see as their data."""
+    return re.search(r"(^|/)(\.(?!\.?/)|__MACOSX(/|$))", name) is not None
+
+
+def _raise(error: ReadError) -> None:
+    raise error
+
+
+def walk(
+    folder: str,
+    on_error: Callable[[ReadError], object] = _raise,
+    on_hidden: Callable[[str], object] = lambda path: None,
+    above: tuple[str, ...] = (),
+) -> Iterator[str]:
     """The files that are not hidden. Links are followed, unless they lead back up."""
     real = os.path.realpath(folder)
     if real in above:
         return
     try:
-        entries = [entry for entry in os.scandir(folder) if not entry.name.startswith(".")]
+        entries = list(os.scandir(folder))
     except OSError as error:
-        raise unreadable(folder, error) from error
+        on_error(unreadable(folder, error))
+        return
     for entry in entries:
-        if entry.is_dir():
-            yield from walk(entry.path, (*above, real))
+        if is_hidden(entry.name):
+            on_hidden(entry.path)
+        # is_dir() needs no system call, but raises for a link to itself.
+        elif os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
+            yield from walk(entry.path, on_error, on_hidden, (*above, real))
         else:
             yield entry.path

@@ -10,15 +10,18 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from mpdata.datasets import indexing
+from mpdata.datasets.arrays import ArrayDataset
 from mpdata.datasets.audio_clips import clips_in
 from mpdata.datasets.base import AnyPath
 from mpdata.datasets.sources import natural_order
-from mpdata.diagnose.scan_jobs import ImageJob, Plan, SignalJob, problem
+from mpdata.diagnose.scan_datasets import add_dataset, read_items
+from mpdata.diagnose.scan_jobs import ArrayJob, ImageJob, Plan, SignalJob, problem
 from mpdata.diagnose.scan_report import Problem, ScanReport
-from mpdata.diagnose.scan_sources import add_dataset, add_paths, path_names
-from mpdata.errors import ArgumentError, ReadError, whole_number
+from mpdata.diagnose.scan_sources import add_paths, path_names
+from mpdata.errors import ArgumentError, ReadError, RecordError, whole_number
+from mpdata.formats.arrays import SUFFIXES, StoredArray, damaged_members
 from mpdata.formats.drawing import spread
-from mpdata.formats.signals import Signal
+from mpdata.formats.signals import Signal, array_name
 
 WAVEFORMS, THUMBNAILS = 12, 48
 DEFAULT_WORKERS, MAX_WORKERS = 8, 128
@@ -32,8 +35,8 @@ def scan(
 
     Args:
         data: A folder, glob, file, zip of images, npz or HDF5 file of clips, list file, or several
-            of these. Or an audio or image dataset, also inside a ``Subset``, ``ConcatDataset`` or
-            ``DataLoader``: its own settings apply, and its feature files are read too.
+            of these. Or a dataset, also inside a ``Subset``, ``ConcatDataset`` or ``DataLoader``.
+            A built-in one has its files read, with its own settings, and any other its items.
         root: The folder or zip in which a list's paths start.
         workers: The threads that decode. By default one for each core, up to 8.
         progress: Show a bar on standard error once the scan has taken a while.
@@ -57,6 +60,7 @@ def scan(
             report = ScanReport(add_paths(plan, names, root))
         threads = closing.enter_context(contextlib.closing(_Threads(workers, progress)))
         _read_headers(plan, threads)
+        _verify_checksums(plan, threads)
         report.errors, report.warnings = plan.errors, plan.warnings
         report.passed_over = plan.passed_over
         report._clips, report._waveforms = _decode(plan.clips, "audio", WAVEFORMS, threads, report)
@@ -64,6 +68,10 @@ def scan(
         report._pictures, report._thumbnails = _decode(
             plan.images, "images", THUMBNAILS, threads, report
         )
+        report._array_rows, _ = _decode(plan.arrays, "arrays", 0, threads, report)
+    for number, dataset in enumerate(plan.others, 1):
+        name = type(dataset).__name__ + (f" #{number}" if len(plan.others) > 1 else "")
+        read_items(dataset, name, report, progress)
     if names is not None:  # a dataset has settled its rates already
         report.warnings += _odd_rates(plan.clips)
     report.errors, report.warnings = _in_order(report.errors), _in_order(report.warnings)
@@ -110,7 +118,8 @@ def _read_headers(plan: Plan, threads: _Threads) -> None:
 
     for at, signals in enumerate(threads.map(work, len(paths), "Reading headers")):
         if isinstance(signals, Problem):
-            plan.errors.append(signals)
+            if not _add_as_rows(plan, signals):
+                plan.errors.append(signals)
             continue
         for entry, signal in itertools.product(plan.unopened[paths[at]], signals):
             try:
@@ -124,8 +133,45 @@ def _read_headers(plan: Plan, threads: _Threads) -> None:
                 plan.errors.append(Problem(signal.name, "it holds no samples"))
 
 
+def _add_as_rows(plan: Plan, not_clips: Problem) -> bool:
+    """Whether a file that no list names holds arrays for an ``ArrayDataset`` instead."""
+    path = not_clips.path
+    if not path.lower().endswith(SUFFIXES) or any(entry.source for entry in plan.unopened[path]):
+        return False
+    try:
+        with ArrayDataset(path) as dataset:
+            plan.arrays += map(ArrayJob, dataset._stored_arrays(0))
+    except RecordError:
+        return False
+    plan.warnings.append(Problem(path, f"it is read as rows, not as clips: {not_clips.cause}"))
+    return True
+
+
+def _verify_checksums(plan: Plan, threads: _Threads) -> None:
+    """Take out the npz arrays that fail theirs, which a reader of parts cannot notice."""
+    stored: list[Signal | StoredArray] = [job.signal for job in (*plan.clips, *plan.features)]
+    stored += [job.array for job in plan.arrays]
+    keys: dict[str, set[str]] = {}
+    for one in stored:
+        if one.path.lower().endswith(".npz"):
+            keys.setdefault(one.path, set()).add(one.key)
+    paths = list(keys)
+
+    def work(at: int) -> list[str]:
+        found = indexing.attempt(lambda path: damaged_members(path, keys[path]), paths[at])
+        if isinstance(found, ReadError):  # it changed or is gone, which decoding will report
+            return []
+        return [array_name(paths[at], key) for key in found]
+
+    damaged = {name for names in threads.map(work, len(paths), "Checksums") for name in names}
+    plan.errors += [Problem(name, "it does not match its checksum") for name in damaged]
+    plan.clips = [job for job in plan.clips if job.name not in damaged]
+    plan.features = [job for job in plan.features if job.name not in damaged]
+    plan.arrays = [job for job in plan.arrays if job.name not in damaged]
+
+
 def _decode(
-    jobs: Sequence[SignalJob | ImageJob],
+    jobs: Sequence[SignalJob | ImageJob | ArrayJob],
     label: str,
     drawings: int,
     threads: _Threads,

@@ -1,4 +1,4 @@
-"""Decode clips and images to their ends, with the readers that the datasets use."""
+"""Decode clips, images and arrays to their ends, with the readers that the datasets use."""
 
 import contextlib
 import io
@@ -16,16 +16,18 @@ from mpdata.datasets.display import clip_figure, image_figure
 from mpdata.datasets.image_root import ImageRoot
 from mpdata.diagnose.scan_report import Clip, Picture, Problem
 from mpdata.errors import ReadError
+from mpdata.formats.arrays import ArrayReader, StoredArray
 from mpdata.formats.audio_entries import Entry
+from mpdata.formats.audio_headers import wav_is_cut_short
 from mpdata.formats.drawing import Waveform
 from mpdata.formats.images import ImageReader
-from mpdata.formats.signals import Signal
+from mpdata.formats.signals import Signal, array_name, check_unchanged
 
 BLOCK_VALUES = 2**21
 
 
 class Outcome(NamedTuple):
-    measured: Any  # a Clip or a Picture
+    measured: Any  # a Clip, a Picture or a number of rows
     doubt: str = ""
     figure: str = ""
 
@@ -61,6 +63,8 @@ class SignalJob(NamedTuple):
             doubt = "it holds no samples"
         elif doubt and self.samples < signal.samples:
             doubt += f" in samples {self.first:,} to {self.first + self.samples:,}"
+        if not doubt and wav_is_cut_short(signal.path):
+            doubt = "the file ends before its header says, so only its first part is read"
         figure = clip_figure(waveform, signal, self.samples, self.text) if draw else ""
         clip = Clip(self.samples, signal.channels, signal.rate, self.speaker or None)
         return Outcome(clip, doubt, figure)
@@ -78,6 +82,26 @@ class ImageJob(NamedTuple):
         return Outcome(Picture(image.width, image.height, self.pid, self.camid), figure=figure)
 
 
+class ArrayJob(NamedTuple):
+    """One array of an ``ArrayDataset``."""
+
+    array: StoredArray
+
+    @property
+    def name(self) -> str:
+        return array_name(self.array.path, self.array.key)
+
+    def decode(self, draw: bool, stop: threading.Event) -> Outcome:
+        array, finite = self.array, True
+        check_unchanged(array.path, array.stamp)
+        with contextlib.closing(ArrayReader(array.path)) as reader:
+            for block in reader.blocks(array, BLOCK_VALUES):
+                if stop.is_set():
+                    break
+                finite = finite and (block.dtype.kind not in "fc" or bool(np.isfinite(block).all()))
+        return Outcome(array.shape[0], "" if finite else "it holds NaN or infinity")
+
+
 @dataclass
 class Plan:
     """What there is to decode, and what was found wrong on the way to it."""
@@ -88,6 +112,8 @@ class Plan:
     clips: list[SignalJob] = field(default_factory=list)
     features: list[SignalJob] = field(default_factory=list)
     images: list[ImageJob] = field(default_factory=list)
+    arrays: list[ArrayJob] = field(default_factory=list)
+    others: list[Any] = field(default_factory=list)  # datasets whose files are not known
     errors: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
     passed_over: Counter[str] = field(default_factory=Counter)

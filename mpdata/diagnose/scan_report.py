@@ -62,6 +62,8 @@ class ScanReport:
     _clips: list[Clip] = field(default_factory=list)
     _features: list[Clip] = field(default_factory=list)
     _pictures: list[Picture] = field(default_factory=list)
+    _array_rows: list[int] = field(default_factory=list)
+    _items: int = 0  # of datasets whose files are not known
     _waveforms: list[str] = field(default_factory=list)
     _thumbnails: list[str] = field(default_factory=list)
 
@@ -101,6 +103,8 @@ class ScanReport:
                 "ids": _tally(one.pid for one in pictures),
                 "cameras": _tally(one.camid for one in pictures),
             },
+            "arrays": {"count": len(self._array_rows), "rows": _range(self._array_rows)},
+            "items": {"count": self._items},
         }
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
@@ -148,6 +152,8 @@ class ScanReport:
             "clip": len(self._clips),
             "feature file": len(self._features),
             "image": len(self._pictures),
+            "array": len(self._array_rows),
+            "item": self._items,
         }
         good = ", ".join(counted(count, noun) for noun, count in read.items() if count) or "nothing"
         errors = counted(len(self.errors), "error") if self.errors else "No errors"

@@ -1,37 +1,34 @@
-"""From folders, globs, zips and datasets to the files to decode."""
+"""From folders, globs and zips to the files to decode."""
 
-import functools
 import glob
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from torch.utils.data import Dataset
+from torch.utils.data import DataLoader, Dataset
 
-from mpdata.datasets.audio import AudioChunkDataset
 from mpdata.datasets.image_root import ImageRoot
-from mpdata.datasets.images import ImageListDataset
 from mpdata.datasets.reid_unsplit import NO_IDENTITY, WITH_CAMERA
-from mpdata.datasets.sources import natural_order
-from mpdata.diagnose.scan_jobs import ImageJob, Plan, SignalJob, problem, zip_reader
+from mpdata.datasets.sources import is_hidden, natural_order, walk
+from mpdata.diagnose.scan_jobs import ImageJob, Plan, problem, zip_reader
 from mpdata.diagnose.scan_lists import add_list
 from mpdata.diagnose.scan_report import Problem
-from mpdata.errors import ArgumentError, ReadError, unreadable
+from mpdata.errors import ArgumentError, ReadError
 from mpdata.formats import arrays, audio_lists, images
 from mpdata.formats.audio_entries import Entry
-from mpdata.formats.signals import Signal, stamp_of
+from mpdata.formats.signals import stamp_of
 from mpdata.process.openers import AUDIO_SUFFIXES, HDF5_SUFFIXES
 
-SPLITS = ("train", "query", "gallery")
-WHAT = "a folder, a glob, a file, an AudioChunkDataset or an ImageListDataset"
+WHAT = "a folder, a glob, a file, or a dataset with a length"
 
 
 def path_names(data: Any) -> list[str] | None:
     """The paths or globs that ``data`` is, or None if it is something else."""
     if isinstance(data, str | bytes | os.PathLike):
         data = [data]
-    if isinstance(data, Dataset) or hasattr(data, "dataset") or hasattr(data, "gallery"):
+    # Iterating over a dataset would read it.
+    is_indexed = hasattr(data, "__getitem__") and not hasattr(data, "__iter__")
+    if is_indexed or isinstance(data, Dataset | DataLoader):
         return None
     try:
         names = [os.fsdecode(name) for name in data]
@@ -73,23 +70,13 @@ def add_paths(plan: Plan, names: Sequence[str], root: Any) -> str:
     return title
 
 
-def _walk(plan: Plan, folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
+def _walk(plan: Plan, folder: str) -> Iterator[str]:
     """The files that a dataset finds. Where it would stop at a folder, this notes the error."""
-    real = os.path.realpath(folder)
-    if real in above:
-        return
-    try:
-        entries = list(os.scandir(folder))
-    except OSError as error:
-        plan.errors.append(problem(folder, unreadable(folder, error)))
-        return
-    for entry in entries:
-        if entry.name.startswith("."):
-            plan.passed_over["hidden"] += 1
-        elif os.path.isdir(entry):
-            yield from _walk(plan, entry.path, (*above, real))
-        else:
-            yield entry.path
+    return walk(
+        folder,
+        on_error=lambda error: plan.errors.append(problem(error.path or folder, error)),
+        on_hidden=lambda _: plan.passed_over.update(["hidden"]),
+    )
 
 
 def _add_found(plan: Plan, found: Iterable[str], array_suffixes: tuple[str, ...]) -> None:
@@ -147,7 +134,7 @@ def _add_zip(plan: Plan, path: str) -> None:
     for name in sorted(names, key=lambda name: (natural_order(name), name)):
         if name.endswith("/"):
             continue
-        if re.search(r"(^|/)\.[^./]", name):
+        if is_hidden(name):
             plan.passed_over["hidden"] += 1
         elif name.lower().endswith(images.SUFFIXES):
             # Not a join, by which a name that is absolute would lead out of the zip.
@@ -170,34 +157,3 @@ def _add_images(plan: Plan, paths: list[str], read: Callable[[str], Any]) -> Non
         else:
             folder = os.path.basename(os.path.dirname(path))
             plan.images.append(ImageJob(path, read, folder if by_folder else None))
-
-
-def add_dataset(plan: Plan, data: Any) -> str:
-    """Add every file of the datasets in ``data``, and return a title for them."""
-    for dataset in {id(one): one for one in _datasets(data)}.values():
-        if isinstance(dataset, ImageListDataset):
-            for row, (path, pid, camid, *_) in enumerate(dataset.records):
-                read = functools.partial(dataset._decode_image, index=row)
-                plan.images.append(ImageJob(path, read, pid, camid))
-            continue
-        speakers, texts = (dataset.records.column(name) for name in ("speaker", "text"))
-        for row, values in enumerate(dataset._clip_signals):
-            first, samples, _ = dataset._clip_spans[row]
-            plan.clips.append(SignalJob(Signal(*values), first, samples, speakers[row], texts[row]))
-        features = (Signal(*values) for values in dataset._feature_signals or ())
-        plan.features += [SignalJob(signal, 0, signal.samples) for signal in features]
-    return type(data).__name__
-
-
-def _datasets(data: Any) -> list[AudioChunkDataset | ImageListDataset]:
-    if isinstance(data, AudioChunkDataset | ImageListDataset):
-        return [data]
-    if hasattr(data, "datasets"):
-        inner = data.datasets
-    elif hasattr(data, "dataset"):
-        inner = [data.dataset]
-    elif all(hasattr(data, split) for split in SPLITS):
-        inner = [getattr(data, split) for split in SPLITS]
-    else:
-        raise ArgumentError(f"Cannot scan a {type(data).__name__}. Pass {WHAT}.")
-    return [dataset for one in inner for dataset in _datasets(one)]

@@ -1,7 +1,10 @@
 """Parts of the arrays in npy, npz and HDF5 files, read at known offsets where they have any."""
 
+import math
 import os
+import zipfile
 import zlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +13,7 @@ from mpdata.errors import unreadable
 from mpdata.formats.array_headers import BY_H5PY, CUT_SHORT, SUFFIXES, StoredArray, stored_arrays
 from mpdata.formats.signals import Signal
 
-__all__ = ["SUFFIXES", "ArrayReader", "StoredArray", "stored_arrays"]
+__all__ = ["SUFFIXES", "ArrayReader", "StoredArray", "damaged_members", "stored_arrays"]
 
 PAGE = 4096
 BLOCK = 16 * 1024
@@ -19,6 +22,20 @@ MIN_SPACING = 128 * 1024
 SPACINGS_PER_FILE = 256
 # HDF5 gives each open dataset a chunk cache of some megabytes.
 OPEN_DATASETS = 32
+
+
+def damaged_members(path: str, keys: Iterable[str]) -> list[str]:
+    """Which of these arrays of an npz file fail their checksum. Each is read to its end."""
+    damaged = []
+    with zipfile.ZipFile(path) as archive:
+        for key in keys:
+            try:
+                with archive.open(f"{key}.npy") as member:
+                    while member.read(2**20):
+                        pass
+            except (zipfile.BadZipFile, zlib.error, EOFError):
+                damaged.append(key)
+    return damaged
 
 
 class ArrayReader:
@@ -51,6 +68,18 @@ class ArrayReader:
         values = np.empty(array.shape[1:], array.dtype)
         self._fill(values, array, index * values.size)
         return values
+
+    def blocks(self, array: StoredArray, size: int) -> Iterator[np.ndarray]:
+        """All of an array's values in their stored order, about ``size`` at a time."""
+        if array.stream == BY_H5PY:
+            step = max(1, size // max(1, math.prod(array.shape[1:])))
+            for start in range(0, array.shape[0], step):
+                yield self._dataset(array.key)[start : start + step]
+            return
+        count = math.prod(array.shape)
+        for first in range(0, count, size):
+            self._fill(values := np.empty(min(size, count - first), array.dtype), array, first)
+            yield values
 
     def _all_of(self, array: StoredArray) -> np.ndarray:
         """In Fortran order, a row is spread over the whole array."""

@@ -1,8 +1,9 @@
-"""Two facts about compressed audio that libsndfile does not tell."""
+"""Facts about audio files that libsndfile does not tell."""
 
 import os
 import struct
 
+STREAMED_WAV = 2**31 - 2**20  # a writer that cannot seek back states about 2 or 4 GiB
 OGG_HEADER = 27
 OGG_LARGEST_PAGE = OGG_HEADER + 255 + 255 * 255
 
@@ -24,6 +25,20 @@ def mp3_states_its_length(path: str) -> bool:
         return False
     flags, frames, stated_size = struct.unpack_from(">III", frame, mark + 4)
     return flags & 3 == 3 and frames > 0 and 0 < stated_size <= size - begin
+
+
+def wav_is_cut_short(path: str) -> bool:
+    """Whether a WAV file ends before its data chunk does. libsndfile gives what there is."""
+    with open(path, "rb") as file:
+        head = file.read(12)
+        if head[:4] != b"RIFF" or head[8:] != b"WAVE":
+            return False
+        while len(chunk := file.read(8)) == 8:
+            name, size = struct.unpack("<4sI", chunk)
+            if name == b"data":
+                return os.path.getsize(path) - file.tell() < size < STREAMED_WAV
+            file.seek(size + size % 2, os.SEEK_CUR)
+    return False
 
 
 def ogg_last_page_samples(path: str) -> int | None:

@@ -1,8 +1,9 @@
 """Kaldi's wav.scp, with the segments, text and utt2spk files beside it."""
 
 import os
+import warnings
 
-from mpdata.errors import RecordError
+from mpdata.errors import RecordError, listing
 from mpdata.formats.audio_entries import Entry, Finder, segment
 from mpdata.formats.text import line_error, read_lines
 
@@ -25,7 +26,7 @@ def read_kaldi(path: str, finder: Finder) -> list[Entry]:
         entries = _cut(entries, segments)
     if not entries:
         raise RecordError(f"{segments or path} lists no clips.")
-    texts, speakers = (_values(_beside(path, name)) for name in ("text", "utt2spk"))
+    texts, speakers = (_values(_beside(path, name), entries) for name in ("text", "utt2spk"))
     return [
         entry._replace(text=texts.get(key, ""), speaker=speakers.get(key, ""))
         for key, entry in entries.items()
@@ -65,8 +66,14 @@ def _keyed(path: str) -> dict[str, tuple[int, str]]:
     return rows
 
 
-def _values(path: str | None) -> dict[str, str]:
-    return {key: rest for key, (_, rest) in _keyed(path).items()} if path else {}
+def _values(path: str | None, entries: dict[str, Entry]) -> dict[str, str]:
+    if path is None:
+        return {}
+    values = {key: rest for key, (_, rest) in _keyed(path).items()}
+    if absent := [key for key in entries if key not in values]:
+        headline = f"{path} has no line for {len(absent):,} of {len(entries):,} clips."
+        warnings.warn(listing(headline, absent, "Their value is left empty."), stacklevel=2)
+    return values
 
 
 def _unquoted(name: str) -> str:

@@ -140,9 +140,11 @@ def _roles(columns: list[list[str]], bare_ids: bool) -> tuple[str, ...]:
     if len(columns) < 2:
         return ("text",) * len(columns)
     first, second = columns
-    if any(one and one.casefold() == two.casefold() for one, two in zip(*columns, strict=True)):
-        return "text", "normalized_text"
     first_words, second_words = (any(" " in cell for cell in cells) for cells in (first, second))
+    same = sum(a != "" and a.casefold() == b.casefold() for a, b in zip(*columns, strict=True))
+    # A speaker may happen to say their own name or number.
+    if same and (first_words or 2 * same > len(first)):
+        return "text", "normalized_text"
     if bare_ids and (first_words or not second_words):
         return "text", "normalized_text"
     if first_words and not second_words:

@@ -64,10 +64,13 @@ def read_table(
         exists: Whether a cell names a file that is there. It is asked of the first rows only.
     """
     lines = read_lines(path)
-    first = next((line.strip() for line in lines if line.strip()), "")
+    # No line of JSON can begin with a comment's mark.
+    bare = ["" if line.lstrip().startswith(("#", "//")) else line for line in lines]
+    first = next((line.strip() for line in bare if line.strip()), "")
     looks_like_json = re.match(r'\{\s*("|$)|\[\s*(["{[\d]|$)', first) and not _title_like(first)
-    if looks_like_json or path.lower().endswith((".json", ".jsonl", ".ndjson")):
-        table = _read_json(path, lines)
+    under_title = any(line.startswith('{"') for line in bare[:5])  # the title is then named
+    if looks_like_json or under_title or path.lower().endswith((".json", ".jsonl", ".ndjson")):
+        table = _read_json(path, bare)
     else:
         table = _Text(path, lines, suffixes, path_names, functools.cache(exists)).read()
     if not table.rows:

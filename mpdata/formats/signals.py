@@ -27,11 +27,19 @@ class Signal(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{self.path}[{self.key!r}]" if self.key else self.path
+        return array_name(self.path, self.key)
 
     def check_unchanged(self) -> None:
-        if stamp_of(self.path) != self.stamp:
-            raise unreadable(self.path, "it changed after the dataset was made. Make it anew.")
+        check_unchanged(self.path, self.stamp)
+
+
+def array_name(path: str, key: str) -> str:
+    return f"{path}[{key!r}]" if key else path
+
+
+def check_unchanged(path: str, stamp: int) -> None:
+    if stamp_of(path) != stamp:
+        raise unreadable(path, "it changed after the dataset was made. Make it anew.")
 
 
 def stamp_of(path: str) -> int:

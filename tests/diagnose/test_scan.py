@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import soundfile
 from PIL import Image
-from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset
+from torch.utils.data import ChainDataset, ConcatDataset, DataLoader, Subset
 
 import mpdata
 from mpdata import AudioChunkDataset, ImageListDataset
@@ -178,7 +178,7 @@ def test_a_datasets_feature_files_are_read(tmp_path):
 
 def test_what_cannot_be_scanned_is_refused(tmp_path):
     (tmp_path / "notes.md").write_text("x")
-    for data in (tmp_path, tmp_path / "absent", tmp_path / "*.wav", "", [], 3, TensorDataset()):
+    for data in (tmp_path, tmp_path / "absent", tmp_path / "*.wav", "", [], 3, ChainDataset([])):
         with pytest.raises(mpdata.ArgumentError):
             mpdata.scan(data)
     with pytest.raises(mpdata.ArgumentError, match="root"):
@@ -215,3 +215,77 @@ def test_reid_splits_in_a_zip_are_read_whole(tmp_path):
     report = mpdata.scan(splits)
     assert list(causes(report.errors)) == ["bad.jpg"]
     assert report.to_dict()["images"]["count"] == 4
+
+
+def flip(path, at):
+    data = bytearray(path.read_bytes())
+    data[at] ^= 1
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_one_changed_bit_in_an_npz_names_its_array(tmp_path, save):
+    path, noise = tmp_path / "a.npz", np.random.default_rng(0).integers(0, 256, (2, 50_000), "u1")
+    save(path, x=noise[0], y=noise[1])
+    flip(path, 75_000)
+    for data in (path, AudioChunkDataset(path), mpdata.ArrayDataset(path)):
+        report = mpdata.scan(data)
+        assert causes(report.errors) == {"a.npz['y']": "it does not match its checksum"}
+    assert mpdata.scan(mpdata.ArrayDataset(path, "x")).ok
+
+
+def test_an_array_dataset_is_read_to_its_end(tmp_path, monkeypatch):
+    monkeypatch.setattr("mpdata.diagnose.scan_jobs.BLOCK_VALUES", 64)
+    values = np.random.default_rng(0).random((100, 5))
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        data = file.create_dataset("x", data=values, chunks=(10, 5), compression="gzip")
+        last = data.id.get_chunk_info(9).byte_offset
+    flip(tmp_path / "a.h5", last + 50)
+    np.save(tmp_path / "b.npy", values)
+    values[-1, -1] = np.nan
+    np.save(tmp_path / "c.npy", values)
+    report = mpdata.scan(mpdata.ArrayDataset(tmp_path, "x", on_error="replace"))
+    assert list(causes(report.errors)) == ["a.h5['x']"]
+    assert causes(report.warnings) == {"c.npy['x']": "it holds NaN or infinity"}
+    assert report.to_dict()["arrays"]["rows"]["total"] == 200
+
+
+def test_any_other_dataset_has_every_item_read(tmp_path):
+    class Mine(mpdata.LazyFileDataset):
+        def __getitem__(self, index):
+            return self.handle(index)[0]
+
+    class Wrapper:
+        dataset = "not a dataset"
+
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, index):
+            return 1 / (index - 2)
+
+    np.save(tmp_path / "a.npy", np.ones(3))
+    report = mpdata.scan(DataLoader(Mine([tmp_path / "a.npy", tmp_path / "gone.npy"])))
+    assert [error.path for error in report.errors] == ["Mine[1]"]
+    assert "gone.npy" in report.errors[0].cause
+    report = mpdata.scan(Wrapper())
+    assert causes(report.errors) == {"Wrapper[2]": "ZeroDivisionError: division by zero"}
+    assert "Decoded 3 items" in str(report)
+    assert "Wrapper[2]" in report._repr_html_()
+
+
+def test_a_wav_that_is_cut_short_is_a_warning_and_a_streamed_one_is_not(tmp_path):
+    cut(sound(tmp_path / "cut.wav"))
+    data = sound(tmp_path / "whole.wav").read_bytes()
+    (tmp_path / "streamed.wav").write_bytes(data[:40] + b"\xff" * 4 + data[44:])
+    report = mpdata.scan(tmp_path)
+    assert report.ok
+    assert list(causes(report.warnings)) == ["cut.wav"]
+
+
+def test_arrays_that_are_no_clips_are_read_as_rows(tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.ones((9, 3, 8, 8)), y=np.arange(9))
+    report = mpdata.scan(tmp_path / "a.npz")
+    assert report.ok
+    assert "read as rows" in report.warnings[0].cause
+    assert report.to_dict()["arrays"]["rows"]["total"] == 18

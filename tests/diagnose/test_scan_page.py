@@ -8,6 +8,7 @@ import sys
 import nbformat
 import numpy as np
 import pytest
+import soundfile
 from nbclient import NotebookClient
 from PIL import Image
 
@@ -96,3 +97,22 @@ def test_a_notebook_displays_datasets_and_scans(tmp_path, monkeypatch):
     assert "10 items · 5 ids · 2 cameras" in images.text
     assert len(images.all("img")) == 8
     assert "No errors, 0 warnings. Decoded 10 clips, 10 images." in report.text
+
+
+def test_a_segment_is_drawn_without_the_rest_of_its_file(tmp_path):
+    signal = np.random.default_rng(0).uniform(-1, 1, 24_000).astype("f4")
+    soundfile.write(tmp_path / "a.wav", signal, 8000, "FLOAT")
+    (tmp_path / "list.csv").write_text("path,start,end\na.wav,1,1.5\n")
+    expected = Waveform(4000)
+    expected.add(0, signal[None, 8000:12_000])
+    html = mpdata.AudioChunkDataset(tmp_path / "list.csv")._repr_html_()
+    assert expected.svg() in html
+    assert "samples 8,000 to 12,000" in html
+
+
+def test_an_array_dataset_shows_its_keys_and_first_row(tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.arange(40, dtype="i2").reshape(2, 4, 5), y=["<u>", "b"])
+    page = Page(mpdata.ArrayDataset(tmp_path / "a.npz", transform=lambda _: 1 / 0)._repr_html_())
+    assert "2 items · 1 file · 2 keys" in page.text
+    assert "x\nint16\n(4, 5)\n0, 1, 2, 3, 4, 5, …" in page.text
+    assert "<u>" in page.text

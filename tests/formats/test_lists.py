@@ -147,6 +147,6 @@ def test_a_name_is_found_however_its_accents_are_composed(tmp_path, stored, list
 
 
 def test_a_json_list_with_a_bad_first_line_is_not_read_as_csv(tmp_path):
-    (tmp_path / "a.jsonl").write_text('// clips\n{"path": "a.wav", "text": "x"}\n')
+    (tmp_path / "a.jsonl").write_text('clips\n{"path": "a.wav", "text": "x"}\n')
     with pytest.raises(RecordError, match=r"line 1: .*JSON"):
         lists.read_table(str(tmp_path / "a.jsonl"), (".wav",), {"path"}, os.path.isfile)
