@@ -4,6 +4,7 @@ Each command imports what it needs when it runs, so that none pays for another's
 """
 
 import argparse
+import contextlib
 import io
 import json
 import os
@@ -26,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     try:
         try:
-            options = _parser().parse_args(arguments)
+            options = _parse(list(sys.argv[1:] if arguments is None else arguments))
             return int(options.run(options))
         finally:
             sys.stdout.flush()
@@ -56,14 +57,98 @@ def _complain(message: object, *_: Any) -> None:
     print("mpdata:", "\n".join(map(printable, str(message).split("\n"))), file=sys.stderr)
 
 
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    # Cut off by hand, because argparse would drop a "--" among the script's own arguments.
+    rest: list[str] = []
+    for at, word in enumerate(arguments if arguments[:1] == ["check"] else []):
+        if word == "--run" or word.startswith("--run="):
+            end = at + 1 + (word == "--run")
+            arguments, rest = arguments[:end], arguments[end:]
+            break
+    return _parser().parse_args(arguments, argparse.Namespace(script_arguments=rest))
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="mpdata", epilog="Exit status: 0 when clean, 1 when errors were found, 2 on misuse."
+        prog="mpdata",
+        epilog="Exit status: 0 when clean, 1 on errors found or changes pending, 2 on misuse.",
     )
     parser.add_argument("--version", action="version", version=f"mpdata {mpdata.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    _add_check(commands)
+    _add_migrate(commands)
     _add_scan(commands)
     return parser
+
+
+def _add_check(commands: Any) -> None:
+    about = "find why workers fail or give wrong data, in scripts, packages and notebooks"
+    check = commands.add_parser(
+        "check", help=about, description=about.capitalize() + ".", allow_abbrev=False
+    )
+    check.add_argument("paths", metavar="PATH", nargs="*", help="a file or folder; none is run")
+    check.add_argument("--json", action="store_true", help="print the findings as JSON")
+    check.add_argument(
+        "--run",
+        dest="script",
+        metavar="SCRIPT",
+        help="run a script up to its first loader and check that; later arguments are the script's",
+    )
+    check.set_defaults(run=_check)
+
+
+def _check(options: argparse.Namespace) -> int:
+    from mpdata.migrate import printing
+
+    if bool(options.paths) == (options.script is not None):
+        raise ArgumentError("Give either paths to read, as in: mpdata check . or --run SCRIPT.")
+    if options.script is not None:
+        from mpdata.diagnose.run_script import check_script
+
+        # What the script prints must not get into the JSON.
+        with printing.stdout_to_stderr() if options.json else contextlib.nullcontext():
+            report = check_script(options.script, options.script_arguments)
+        findings, ok, summary = report.findings, report.ok, printing.tally(report.findings)
+    else:
+        from mpdata.migrate.run import check_paths
+
+        result = check_paths(options.paths)
+        findings, ok, summary = result.findings, result.ok, printing.summary(result)
+    if options.json:
+        print(json.dumps([finding.to_dict() for finding in findings], indent=2))
+    else:
+        printing.show(findings, summary, sys.stdout)
+    return CLEAN if ok else FOUND
+
+
+def _add_migrate(commands: Any) -> None:
+    about = "repair what check finds, where a small edit is safe"
+    migrate = commands.add_parser("migrate", help=about, description=about.capitalize() + ".")
+    migrate.add_argument("paths", metavar="PATH", nargs="+", help="a script, notebook or folder")
+    migrate.add_argument("--write", action="store_true", help="change the files; else show a diff")
+    migrate.set_defaults(run=_migrate)
+
+
+def _migrate(options: argparse.Namespace) -> int:
+    from mpdata.migrate import printing
+    from mpdata.migrate.run import check_paths
+
+    changes, left = check_paths(options.paths).changes()
+    written = []
+    for change in changes if options.write else []:
+        try:
+            change.write()
+            written.append(change)
+        except OSError as error:
+            _complain(f"Cannot write {change.source.path}: {error.strerror or error}")
+            left += change.cured
+    for change in written if options.write else changes:
+        printing.show_diff(change)
+    # Only the diff goes to standard output, so that it can be piped to patch.
+    summary = printing.outcome(written if options.write else changes, left, options.write)
+    printing.show(left, summary, sys.stderr)
+    is_done = len(written) == len(changes) and all(item.severity != "error" for item in left)
+    return CLEAN if is_done else FOUND
 
 
 def _add_scan(commands: Any) -> None:

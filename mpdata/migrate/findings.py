@@ -24,7 +24,6 @@ CODES = {
     "MP111": "re-id records whose ids are strings",
     "MP112": "a lock, generator or other value that cannot be pickled, kept on a dataset",
     "MP113": "a global that is set at run time and read in a worker",
-    "MP114": "a tensor handed to a serializer",
 }
 
 _COLOURS = {ERROR: "1;31", WARNING: "1;33", NOTE: "1;36"}
@@ -41,6 +40,7 @@ class Finding:
     fix: str
     file: str | None = None
     line: int | None = None
+    cell: int | None = None  # in a notebook, where ``line`` counts from the top of this cell
 
     def text(self, colour: bool = False) -> str:
         """``file:line: CODE severity: message``, then the fix. With no file, ``where`` leads."""
@@ -49,6 +49,8 @@ class Finding:
             return f"\x1b[{style}m{words}\x1b[0m" if colour else words
 
         place = self.file or self.where
+        if self.cell:
+            place += f":cell {self.cell}"
         if self.file and self.line:
             place += f":{self.line}"
         label = paint(f"{self.code} {self.severity}", _COLOURS[self.severity])

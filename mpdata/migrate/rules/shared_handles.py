@@ -1,0 +1,80 @@
+"""MP102: a handle in a global or on a class, which a worker reads."""
+
+import ast
+from collections.abc import Iterator
+from typing import Any
+
+from mpdata.migrate import classes, edits, flow, names, openers
+from mpdata.migrate.edits import Fault
+from mpdata.migrate.findings import WARNING
+from mpdata.migrate.names import Binding
+from mpdata.migrate.survey import Carried, Survey
+
+
+def find(survey: Survey) -> Iterator[Fault]:
+    for item in survey.carried:
+        for function in classes.serving(item.cls):
+            if names.words(function) & {"getpid", "get_worker_info"}:
+                continue
+            for node in names.within(function):
+                for binding in _shared(item.cls, node):
+                    yield from _judge(item, node, binding)
+
+
+def _shared(cls: Any, node: Any) -> list[Binding]:
+    """The bindings of a global or a class attribute that this node reads."""
+    if isinstance(node, ast.Name):
+        found = names.lookup(node)
+        table = names.bindings(node.source)  # type: ignore[attr-defined]
+        is_global = set(found) & set(table.get((node.source.tree, node.id), []))  # type: ignore[attr-defined]
+        return found if is_global else []
+    if not isinstance(node, ast.Attribute):
+        return []
+    owners = {"cls", *(current.name for current in classes.lineage(cls))}
+    if names.dotted(node.value) not in {"self", *owners}:
+        return []
+    wanted = {f"{owner}.{node.attr}" for owner in owners}
+    return [
+        binding
+        for current in classes.lineage(cls)
+        for (scope, name), found in names.bindings(current.source).items()
+        if name in wanted or (scope is current and name == node.attr)
+        for binding in found
+    ]
+
+
+def _judge(item: Carried, node: Any, binding: Binding) -> Iterator[Fault]:
+    scope, name = binding.target.scope, names.last_name(node)
+    if (
+        isinstance(binding.value, names.DEFINITIONS)
+        or "init" in getattr(scope, "name", "").replace("__init__", "").lower()
+        and "worker" in scope.name.lower()
+    ):
+        return
+    for call, steps, _ in flow.origins(binding.value, binding.steps):
+        kind, is_sure = openers.kind_of(call), True
+        if kind is None or not openers.is_tied(kind, steps):
+            continue
+        everywhere = node.source.nodes(ast.Name, ast.Attribute)
+        uses = [use for use in everywhere if names.last_name(use) == name]
+        if kind is openers.NPZ:
+            kind, is_sure = openers.loaded_kind(call, uses)
+        if kind is None or kind.pickles or (kind is openers.FILE and openers.writes(call)):
+            continue
+        on_first_use = scope in classes.serving(item.cls)
+        is_sure = is_sure and item.is_sure
+        severity = item.severity if kind.seeks and is_sure and not on_first_use else WARNING
+        effect = "share its position and read wrong data" if kind.seeks else "inherit it"
+        message = f"{name} is one open {kind.label} for the whole process: forked workers {effect}."
+        fix = f"Open it in each process: mpdata.lazy({ast.unparse(call.func)}, ...)."
+        if binding.inside:
+            uses = [use.parent for use in uses if isinstance(use.parent, ast.Subscript)]
+        is_read = any(
+            u.scope is scope and names.last_name(u.parent).startswith(("read", "seek"))
+            for u in uses
+        )
+        is_safe = (
+            is_sure and call is binding.value and not is_read and openers.suits_lazy(call, uses)
+        )
+        edit = edits.make_lazy(call) if is_safe else None
+        yield Fault("MP102", severity, call, name, message, fix, edit)

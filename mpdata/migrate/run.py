@@ -1,0 +1,124 @@
+"""Run every rule over some paths, for ``mpdata check`` and ``mpdata migrate``."""
+
+import dataclasses
+import difflib
+import os
+import re
+import sys
+from collections.abc import Iterable
+
+from mpdata.errors import ArgumentError
+from mpdata.migrate import edits
+from mpdata.migrate.edits import Fault
+from mpdata.migrate.findings import ERROR, NOTE, WARNING, Finding
+from mpdata.migrate.rules import RULES
+from mpdata.migrate.sources import Project, Source
+from mpdata.migrate.survey import Survey
+from mpdata.process.atomic import replacing
+
+
+@dataclasses.dataclass
+class Change:
+    """The new content of one file."""
+
+    source: Source
+    data: bytes
+    cells: dict[int | None, tuple[str, str]]
+    cured: list[Finding]
+
+    def diff(self) -> str:
+        """A unified diff. That of a notebook is of its cells, not of its JSON."""
+        lines: list[str] = []
+        for number, codes in self.cells.items():
+            name = self.source.path + (f":cell {number}" if number else "")
+            old, new = (re.findall(r".*\n|.+", code) for code in codes)
+            lines += difflib.unified_diff(old, new, name, name)
+        ending = "\n" if self.source.is_notebook else "\n\\ No newline at end of file\n"
+        return "".join(line if line.endswith("\n") else line + ending for line in lines)
+
+    def write(self) -> None:
+        path = self.source.path
+        if not os.access(path, os.W_OK):
+            raise OSError("it is read-only")
+        with open(path, "rb") as file:
+            if file.read() != self.source.data:
+                raise OSError("it has changed since it was read")
+        with replacing(path) as new:
+            new.write(self.data)
+
+
+@dataclasses.dataclass
+class Result:
+    files: int
+    findings: list[Finding]
+    # The findings that ``migrate`` cures.
+    faults: dict[Finding, Fault]
+
+    @property
+    def ok(self) -> bool:
+        return all(finding.severity != ERROR for finding in self.findings)
+
+    def changes(self) -> tuple[list[Change], list[Finding]]:
+        """The files to change, and the findings that are left for the user."""
+        by_file: dict[Source, dict[Finding, edits.Edit]] = {}
+        for finding, fault in self.faults.items():
+            if fault.edit is not None:
+                by_file.setdefault(fault.edit.node.source, {})[finding] = fault.edit
+        changes, left = [], [finding for finding in self.findings if finding not in self.faults]
+        for source, found in by_file.items():
+            try:
+                changes.append(Change(source, *edits.rewrite(source, [*found.values()]), [*found]))
+            except (ValueError, SyntaxError, RecursionError) as error:
+                why = f"\nThe file was not rewritten: {error}."
+                left += [dataclasses.replace(item, fix=item.fix + why) for item in found]
+        return changes, sorted(left, key=_order)
+
+
+def check_paths(paths: Iterable[str]) -> Result:
+    """Read these files and folders, and run nothing."""
+    paths = list(paths)
+    project = Project(paths)
+    if not project.sources:
+        raise ArgumentError(f"There is no Python file or notebook in {', '.join(paths)}")
+    survey, checked = Survey(project), set(project.sources)
+    found = [fault for rule in RULES for fault in rule(survey) if fault.node.source in checked]
+    worst: dict[tuple[object, str], Fault] = {}
+    for fault in sorted(
+        found, key=lambda f: ([ERROR, WARNING, NOTE].index(f.severity), not f.edit)
+    ):
+        if not fault.node.source.ignores(fault.node.lineno, fault.code):
+            worst.setdefault((fault.node, fault.code), fault)
+    findings = {_finding(fault): fault for fault in worst.values()}
+    curable = {k: f for k, f in findings.items() if f.edit and f.edit.node.source in checked}
+    unparsed = [finding for source in project.sources for finding in _unparsed(source)]
+    return Result(len(checked), sorted([*findings, *unparsed], key=_order), curable)
+
+
+def _finding(fault: Fault) -> Finding:
+    source = fault.node.source
+    cell, line = source.locate(fault.node.lineno)
+    what = (fault.code, fault.severity, fault.where, fault.message, fault.fix)
+    return Finding(*what, source.path, line, cell.number)
+
+
+def _unparsed(source: Source) -> list[Finding]:
+    if "tree" not in vars(source):
+        source.parse()  # and let go of it: no rule had a use for this file
+    fix = "Repair it so that Python {}.{} can read it, or leave it out.".format(*sys.version_info)
+    return [
+        Finding(
+            "MP100",
+            WARNING if cell else ERROR,  # a notebook still runs without its scratch cells
+            source.path,
+            f"This {'cell' if cell else 'file'} was not checked: {reason}.",
+            fix,
+            source.path,
+            line,
+            cell,
+        )
+        for cell, line, reason in source.problems
+    ]
+
+
+def _order(finding: Finding) -> tuple[str, int, int, str]:
+    return finding.file or "", finding.cell or 0, finding.line or 0, finding.code
