@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from mpdata.datasets.images import ImageListDataset
     from mpdata.datasets.reid import ReidSplits
     from mpdata.datasets.samplers import IdentitySampler
+    from mpdata.diagnose.check import check
     from mpdata.diagnose.scan import scan
     from mpdata.formats.mu_law import mu_law_decode, mu_law_encode
     from mpdata.formats.plain import to_plain
@@ -36,6 +37,7 @@ __all__ = [
     "Records",
     "ReidSplits",
     "TransferError",
+    "check",
     "lazy",
     "mu_law_decode",
     "mu_law_encode",
@@ -54,6 +56,7 @@ _MODULES = {
     "LazyFileDataset": "datasets.base",
     "Records": "process.records",
     "ReidSplits": "datasets.reid",
+    "check": "diagnose.check",
     "lazy": "process.proxy",
     "mu_law_decode": "formats.mu_law",
     "mu_law_encode": "formats.mu_law",

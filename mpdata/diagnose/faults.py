@@ -1,0 +1,175 @@
+"""The faults that the check of a live dataset can find, and the report that lists them."""
+
+import dataclasses
+from collections.abc import Iterable
+
+from mpdata.migrate.findings import ERROR, NOTE, WARNING, Finding
+
+# code: (what it is, its usual fix)
+CODES = {
+    "MP200": ("a dataset that fails with no workers", "Make it work with num_workers=0 first."),
+    "MP201": (
+        "an open handle on the dataset",
+        "Call mpdata.worker_safe(dataset), or open it with mpdata.lazy(opener, path).",
+    ),
+    "MP202": (
+        "a class or function that a worker cannot import",
+        "Use mpdata.DataLoader, or define it at the top level of a module.",
+    ),
+    "MP203": (
+        "a value that cannot be pickled",
+        "Create it where it is used, or wrap what makes it: mpdata.lazy(opener, *args).",
+    ),
+    "MP204": (
+        "a __getattr__ that breaks pickle",
+        "Raise AttributeError for a missing name, or call mpdata.worker_safe(dataset).",
+    ),
+    "MP205": (
+        "a script with no main guard",
+        'Move the work under if __name__ == "__main__", as mpdata migrate does, '
+        "or use mpdata.DataLoader.",
+    ),
+    "MP206": (
+        "items that differ in workers",
+        "Keep on the dataset all that an item depends on, and open files with mpdata.lazy.",
+    ),
+    "MP207": (
+        "random draws that repeat",
+        "Draw from the global generators, which torch seeds for each worker and epoch, "
+        "or from self.rng(index) of an mpdata.LazyFileDataset.",
+    ),
+    "MP208": (
+        "a set_epoch that cannot reach persistent workers",
+        "Derive from mpdata.LazyFileDataset and use its set_epoch and rng, keep the epoch in a "
+        "shared tensor, or leave persistent_workers off.",
+    ),
+    "MP209": (
+        "rows of an iterable dataset that are repeated or lost",
+        "In __iter__, take info = torch.utils.data.get_worker_info() and, unless it is None, "
+        "yield itertools.islice(rows, info.id, None, info.num_workers).",
+    ),
+    "MP210": (
+        "an accelerator used in a worker",
+        "Return CPU tensors or numpy arrays, and move the batch in the training loop.",
+    ),
+    "MP211": (
+        "an item that cannot leave a worker",
+        "Return detached tensors, arrays and plain values; mpdata.to_plain converts tensors.",
+    ),
+    "MP212": ("an error raised in a worker", "Start from the last line of that traceback."),
+    "MP213": (
+        "a process that hangs",
+        "Open what that line waits for in each worker, with mpdata.lazy(opener, *args). "
+        "If it is only slow, raise timeout.",
+    ),
+    "MP214": (
+        "a process that dies",
+        "If a library crashed on an object from the parent, make that object with mpdata.lazy. "
+        "SIGKILL usually means too little memory.",
+    ),
+    "MP215": (
+        "many Python objects, which every worker copies",
+        "Keep the rows in mpdata.Records, which all workers share, or in a numpy array.",
+    ),
+    "MP216": (
+        "a large pickle",
+        "Keep paths and read on demand, or keep the data in tensors or mpdata.Records.",
+    ),
+    "MP217": (
+        "the shared memory that batches need",
+        "Use mpdata.DataLoader, which needs no /dev/shm, or enlarge it: docker run --shm-size.",
+    ),
+    "MP218": (
+        "the descriptors that kept batches need",
+        "Use mpdata.DataLoader, or clone the tensors that you keep.",
+    ),
+    "MP219": (
+        "items that several ranks count",
+        "To evaluate, pass sampler=range(rank, len(dataset), world_size), and add up sums and "
+        "counts over the ranks.",
+    ),
+    "MP220": ("something that could not be checked", "Nothing, if you expect this."),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Fault:
+    """A finding that still knows its start methods, so that equal ones can be merged."""
+
+    code: str
+    where: str
+    message: str
+    severity: str = ERROR
+    methods: tuple[str, ...] = ()
+    detail: str = ""  # a stack, shown under the message
+    fix: str = ""
+    place: tuple[str, int] | None = None
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class CheckReport:
+    """What ``mpdata.check`` found. It is true when ``ok``, and prints as its findings.
+
+    Attributes:
+        findings: Errors first. Each has ``code``, ``severity``, ``where``, ``message``, ``fix``,
+            and a ``file`` and ``line`` where they are known.
+        tried: The start methods under which real workers were started.
+        pickle_bytes: What a worker that is not forked is sent, if that was measured.
+        shared_memory_bytes: What the stock loader's batches in flight need, if that was measured.
+    """
+
+    findings: list[Finding]
+    tried: tuple[str, ...] = ()
+    pickle_bytes: int | None = None
+    shared_memory_bytes: int | None = None
+
+    @property
+    def ok(self) -> bool:
+        """Whether no finding is an error."""
+        return all(finding.severity != ERROR for finding in self.findings)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        return "\n".join([*map(str, self.findings), self._summary()])
+
+    def __repr__(self) -> str:
+        # pytest keeps only the two ends of a long repr, so the first line gives the gist.
+        return "\n".join([self._gist(), str(self)]) if self.findings else str(self)
+
+    def _gist(self) -> str:
+        return "; ".join(f"{finding.code} {finding.where}" for finding in self.findings)
+
+    def _summary(self) -> str:
+        counts = {s: sum(f.severity == s for f in self.findings) for s in (ERROR, WARNING, NOTE)}
+        parts = [f"{n} {severity}{'s' * (n != 1)}" for severity, n in counts.items() if n]
+        tried = f"Tried under {joined(self.tried)}." if self.tried else "No worker was started."
+        return f"{', '.join(parts) or 'No findings'}. {tried}"
+
+
+def findings(faults: Iterable[Fault], place: tuple[str, int] | None) -> list[Finding]:
+    """One finding for each fault, however many start methods showed it."""
+    groups: dict[tuple[str, ...], list[Fault]] = {}
+    for fault in faults:
+        groups.setdefault((fault.code, fault.where, fault.message, fault.severity), []).append(
+            fault
+        )
+    found = []
+    for first, *others in groups.values():
+        methods = sorted({method for fault in (first, *others) for method in fault.methods})
+        message = first.message + (f" (under {joined(methods)})." if methods else ".")
+        message = f"{message}\n{first.detail}".rstrip()
+        file, line = first.place or place or (None, None)
+        fix = first.fix or CODES[first.code][1]
+        found.append(Finding(first.code, first.severity, first.where, message, fix, file, line))
+    return sorted(found, key=lambda f: ((ERROR, WARNING, NOTE).index(f.severity), f.code))
+
+
+def joined(words: Iterable[str]) -> str:
+    *first, last = words
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def megabytes(size: float) -> str:
+    return f"{size / 2**20:,.0f} MB"

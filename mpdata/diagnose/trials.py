@@ -1,0 +1,225 @@
+"""The work that runs on a copy of the dataset: with no workers first, then with real ones."""
+
+import contextlib
+import dataclasses
+import multiprocessing
+import re
+import time
+import traceback
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import torch.utils.data
+
+from mpdata.diagnose import accelerators, costs, holdings, pickling, probe
+from mpdata.diagnose.faults import Fault
+from mpdata.diagnose.host import LINES_SHOWN, Watch, ending
+from mpdata.diagnose.probe import Probe, Step
+from mpdata.diagnose.subject import Subject
+from mpdata.loader.loader import DataLoader
+from mpdata.loader.starting import starting
+from mpdata.migrate.findings import WARNING
+
+WORKERS = 2
+STREAM_STEPS, STREAM_ROWS = 256, 512
+SECONDS_PER_READ = 0.5  # a slow dataset is sampled less, down to two steps
+REREADS = 40
+
+
+@dataclasses.dataclass
+class Pass:
+    """One pass over the sample."""
+
+    steps: list[Step] = dataclasses.field(default_factory=list)
+    is_complete: bool = False
+
+
+@dataclasses.dataclass
+class Baseline:
+    """What the dataset gives with no workers."""
+
+    keys: list[Any] = dataclasses.field(default_factory=list)
+    passes: list[Pass] = dataclasses.field(default_factory=list)  # two alike, one reseeded
+    names_used: set[str] = dataclasses.field(default_factory=set)
+    pickle_bytes: int | None = None
+    is_picklable: bool = True
+    is_usable: bool = True
+
+
+def without_workers(subject: Subject, watch: Watch) -> Iterator[Any]:
+    """Inspect the dataset, read it, and inspect it again. Yields faults, then a ``Baseline``."""
+    base = Baseline(names_used=subject.names_used())
+    yield from holdings.stale_epochs(subject)
+    yield from costs.python_objects(subject)
+    cold = yield from _pickled(subject, base, [])
+    requests = list(holdings.accelerator_tensors(subject))
+    try:
+        yield from costs.padded_ranks(subject)
+        base.keys = [] if subject.is_iterable else subject.keys()
+        if not requests:  # a copy made by fork cannot touch such a tensor
+            with accelerators.watching(requests):
+                yield from _read(subject, watch, base, SECONDS_PER_READ)
+    except Exception as error:
+        fault = _failure(error, "With no workers, reading raises", "MP200")
+        if subject.worker_init_fn is not None and fault.code == "MP200" and base.keys:
+            fix = "Nothing, if it relies on worker_init_fn. Its items were not compared."
+            fault, base.passes = dataclasses.replace(fault, severity=WARNING, fix=fix), []
+        else:
+            base.is_usable = False
+        yield fault
+    if requests:
+        base.is_usable = False
+        # An accelerator that is there does work in a worker that was not forked.
+        if torch.cuda.is_available() and "fork" not in subject.methods:
+            requests = [dataclasses.replace(fault, severity=WARNING) for fault in requests]
+        yield from requests
+    yield from _pickled(subject, base, cold)
+    yield from costs.large_pickle(subject, base.pickle_bytes or 0)
+    if base.passes and not base.passes[0].steps:
+        base.is_usable = False
+        yield Fault(
+            "MP220", "dataset", "There are no items to read", WARNING, fix="Check its paths."
+        )
+    elif base.passes:
+        yield from costs.transport(subject, base.passes[0].steps)
+    yield base
+
+
+def _read(subject: Subject, watch: Watch, base: Baseline, seconds: float) -> Iterator[None]:
+    limit = len(base.keys) or STREAM_STEPS
+    for seed in (0, 0, 1000) if subject.is_iterable else (0, 0):
+        done, end, rows = Pass(), time.monotonic() + seconds, 0
+        for step in _steps(subject, watch, base.keys, None, seed):
+            done.steps.append(step)
+            rows += len(step.items)
+            yield None
+            is_enough = time.monotonic() > end or (subject.is_iterable and rows >= STREAM_ROWS)
+            if len(done.steps) == limit or (is_enough and len(done.steps) >= 2 and not base.passes):
+                break
+        else:
+            done.is_complete = True
+        base.passes.append(done)
+        limit = len(done.steps) + done.is_complete
+        base.keys = base.keys[:limit]
+
+
+def _pickled(
+    subject: Subject, base: Baseline, known: list[str]
+) -> Generator[Fault, None, list[str]]:
+    if not subject.pickling:
+        return []
+    is_warm = base.pickle_bytes is not None
+    faults, size = pickling.trial(subject)
+    base.pickle_bytes = max(size, base.pickle_bytes or 0)
+    for fault in faults:
+        base.is_picklable &= fault.severity == WARNING
+        if fault.where not in known:
+            message = fault.message + " once the parent has read an item" * is_warm
+            yield dataclasses.replace(fault, message=message, methods=subject.pickling)
+    return [fault.where for fault in faults]
+
+
+def reread(base: Baseline, subject: Subject, watch: Watch) -> Iterator[Pass | None]:
+    """Read many times over, to catch a part of an item that is only now and then random."""
+    end = time.monotonic() + 2
+    for _ in range(REREADS):
+        done = Pass()
+        for step in _steps(subject, watch, base.keys, None):
+            done.steps.append(step)
+            yield None
+        yield done
+        if time.monotonic() > end:
+            return
+
+
+def with_workers(method: str, base: Baseline, subject: Subject, watch: Watch) -> Iterator[Any]:
+    """Two epochs, with a read in the parent between them. Yields faults and each ``Pass``."""
+    for epoch in range(2):
+        if epoch and base.passes:
+            next(_steps(subject, watch, base.keys[:1], None), None)
+        shared = _inherited(subject) if method == "fork" else []
+        done, others = Pass(), multiprocessing.active_children()
+        workers: list[Any] = []
+        # Enough to see a stream end even if every worker gives all of it.
+        first = base.passes[0] if base.passes else Pass()
+        limit = WORKERS * (len(first.steps) + 2 * first.is_complete) if subject.is_iterable else 0
+        failure = None
+        try:
+            for step in _steps(subject, watch, base.keys, method, epoch=epoch, started=workers):
+                done.steps.append(step)
+                yield None
+                if len(done.steps) == limit:
+                    break
+            else:
+                done.is_complete = True
+        except Exception as error:
+            ended = [w.exitcode for w in workers if w not in others and w.exitcode]
+            if ended or "DataLoader worker (pid" in str(error):
+                how = ending(ended[0]) if ended else str(error).partition(") ")[2].rstrip(". ")
+                failure = Fault("MP214", "dataset", f"A worker {how}", detail=watch.stack())
+            else:
+                failure = _failure(error, "A worker raises", "MP212")
+        reopened = set().union(*(step.reopened for step in done.steps))
+        yield from (fault for fault in shared if fault.where not in reopened)
+        if failure is not None:
+            yield dataclasses.replace(failure, methods=(method,))
+            return
+        yield done
+
+
+def _inherited(subject: Subject) -> list[Fault]:
+    faults = []
+    for handle, fault in holdings.shared_by_fork(subject):
+        probe.remember(handle.path, handle.value)
+        faults.append(fault)
+    return faults
+
+
+def _steps(
+    subject: Subject,
+    watch: Watch,
+    keys: list[Any],
+    method: str | None,
+    seed: int = 0,
+    epoch: int = 0,
+    started: list[Any] | None = None,
+) -> Iterator[Step]:
+    """One pass of a real loader, in which every worker is asked for the same keys."""
+    spy = Probe(subject, watch, seed)
+    options: dict[str, Any] = {"generator": torch.Generator().manual_seed(epoch)}
+    keys = [key for key in keys for _ in range(WORKERS if method else 1)]
+    if subject.is_iterable:
+        options["batch_size"] = subject.batch_size
+    elif subject.is_batched:
+        options["batch_sampler"] = keys
+    else:
+        options |= {"sampler": keys, "batch_size": None}
+    if method is None:
+        spy.begin(subject.dataset)
+    else:
+        # No timeout: with one, torch waits it out before it looks for a dead worker.
+        options |= {"num_workers": WORKERS, "multiprocessing_context": method}
+    # Only mpdata's loader can start a worker without running an unguarded script again.
+    is_ours = subject.is_cured or (subject.unguarded_at and method in subject.pickling)
+    make: Any = DataLoader if is_ours else torch.utils.data.DataLoader
+    loader = make(subject.dataset, collate_fn=spy.collate, worker_init_fn=spy.start, **options)
+    with starting(method) if method else contextlib.nullcontext():
+        steps = iter(loader)
+    if started is not None:
+        started += multiprocessing.active_children()
+    yield from steps
+
+
+def _failure(error: Exception, lead: str, code: str) -> Fault:
+    """The error with the frames below torch's loader. A worker's come inside the message."""
+    text = "".join(traceback.format_exception(error)).replace("\\n", "\n")
+    text = text.rpartition("Original Traceback (most recent call last):\n")[2]
+    text = text.rpartition("Traceback (most recent call last):\n")[2]
+    lines = [line for line in text.splitlines() if line.strip(" ^~'\"")]
+    last = max((n for n, line in enumerate(lines) if line.startswith('  File "')), default=0)
+    end = next((n for n in range(last, len(lines)) if not lines[n].startswith(" ")), last)
+    start = max((n + 2 for n, line in enumerate(lines[:last]) if "fetch.py" in line), default=0)
+    frames = [line[2:] for line in lines[start:end]][-LINES_SHOWN:]
+    code = "MP210" if accelerators.COMPLAINT.search(text) else code
+    message = re.sub(r" at 0x[0-9a-f]+", "", f"{lead} {lines[end].rstrip('.')}")
+    return Fault(code, "dataset", message, detail="\n".join([*lines[end + 1 :][:4], *frames]))
