@@ -152,9 +152,8 @@ def findings(faults: Iterable[Fault], place: tuple[str, int] | None) -> list[Fin
     """One finding for each fault, however many start methods showed it."""
     groups: dict[tuple[str, ...], list[Fault]] = {}
     for fault in faults:
-        groups.setdefault((fault.code, fault.where, fault.message, fault.severity), []).append(
-            fault
-        )
+        key = fault.code, fault.where, fault.message, fault.severity
+        groups.setdefault(key, []).append(fault)
     found = []
     for first, *others in groups.values():
         methods = sorted({method for fault in (first, *others) for method in fault.methods})

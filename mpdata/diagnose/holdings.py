@@ -2,7 +2,6 @@
 
 import contextlib
 import dis
-import sys
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from mpdata.diagnose.faults import Fault
+from mpdata.diagnose.host import CALLERS_STREAMS
 from mpdata.diagnose.subject import Subject
 from mpdata.migrate.findings import ERROR, NOTE, WARNING
 from mpdata.process import registry
@@ -89,9 +89,8 @@ def _file_of(value: Any, parts: list[Any]) -> str | None:
     """A name for what the handle reads. None, or an error, if a fork would share nothing."""
     kind = kind_of(value)
     if kind in ("raw", *WRAPPERS):
-        streams = [sys.stdin, sys.stdout, sys.stderr]
         raw = next(part for part in parts if kind_of(part) == "raw")
-        return str(raw.name) if raw.fileno() > 2 and value not in streams else None
+        return str(raw.name) if raw.fileno() > 2 and value not in CALLERS_STREAMS else None
     if kind in ("hdf5", "hdf5 member"):
         return value.file.filename if value.file.driver != "core" else None
     if kind == "sqlite":

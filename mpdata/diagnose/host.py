@@ -33,6 +33,8 @@ from mpdata.process.transfer import Undelivered
 # A fork is an exact copy and costs nothing, but macOS's own libraries do not survive one.
 COPY_METHOD = "fork" if sys.platform == "linux" else "spawn"
 LINES_SHOWN = 8
+# What the caller prints to. A dataset may hold one, and it is not a data file.
+CALLERS_STREAMS: list[Any] = []
 
 
 @dataclasses.dataclass
@@ -54,6 +56,7 @@ class Watch:
 
     def arm(self, role: str) -> None:
         fd = os.open(Path(self.folder, f"{role}-{os.getpid()}"), os.O_WRONLY | os.O_CREAT)
+        faulthandler.disable()  # or it would not take the signals back from torch
         faulthandler.enable(fd)
         if sys.platform == "win32":
             faulthandler.dump_traceback_later(self.timeout / 2, repeat=True, file=fd)
@@ -211,6 +214,7 @@ def _detach(watch: Watch) -> None:
                 if fd > 2 and not fcntl.fcntl(fd, fcntl.F_GETFL) & (os.O_WRONLY | os.O_APPEND):
                     fork._make_private(fd, os.lseek(fd, 0, os.SEEK_CUR))
         threading.Thread(target=_end_with_caller, daemon=True).start()
+    CALLERS_STREAMS[:] = sys.stdout, sys.stderr
     os.dup2(output, 1)
     os.dup2(output, 2)
     sys.stdout = sys.stderr = open(output, "w", 1, "utf-8", "replace")  # noqa: SIM115

@@ -57,16 +57,17 @@ class Probe:
 
     def start(self, worker: int) -> None:
         self.watch.arm("worker")
-        if self.worker_init_fn is not None:
-            self.worker_init_fn(worker)
         info: Any = torch.utils.data.get_worker_info()
         self.begin(info.dataset, worker)
 
     def begin(self, dataset: Any, worker: int = -1) -> None:
+        """Worker -1 is the read with no workers."""
         self.dataset, self.worker, self.number = dataset, worker, 0
+        self.settings = settings.shown(settings.values_in(self._look()))
+        if self.worker_init_fn is not None and worker >= 0:
+            self.worker_init_fn(worker)
+            self._look()
         self.seeds = global_states()
-        held = self._look()
-        self.settings = settings.shown(settings.values_in(held))
         self._prepare()
 
     def collate(self, fetched: Any) -> Step:

@@ -22,7 +22,7 @@ from mpdata.migrate.findings import WARNING
 
 WORKERS = 2
 STREAM_STEPS, STREAM_ROWS = 256, 512
-SECONDS_PER_READ = 0.5  # a slow dataset is sampled less, down to two steps
+SECONDS_PER_READ, FEWEST_STEPS = 1, 4  # a slow dataset is sampled less
 REREADS = 40
 
 
@@ -58,11 +58,13 @@ def without_workers(subject: Subject, watch: Watch) -> Iterator[Any]:
         base.keys = [] if subject.is_iterable else subject.keys()
         if not requests:  # a copy made by fork cannot touch such a tensor
             with accelerators.watching(requests):
-                yield from _read(subject, watch, base, SECONDS_PER_READ)
+                yield from _read(subject, watch, base)
     except Exception as error:
         fault = _failure(error, "With no workers, reading raises", "MP200")
-        if subject.worker_init_fn is not None and fault.code == "MP200" and base.keys:
-            fix = "Nothing, if it relies on worker_init_fn. Its items were not compared."
+        may_need_workers = subject.worker_init_fn or "get_worker_info" in base.names_used
+        can_try = subject.workers and (base.keys or subject.is_iterable)
+        if may_need_workers and can_try and fault.code == "MP200":
+            fix = "Nothing, if it is meant for workers only. Its items were not compared."
             fault, base.passes = dataclasses.replace(fault, severity=WARNING, fix=fix), []
         else:
             base.is_usable = False
@@ -85,16 +87,17 @@ def without_workers(subject: Subject, watch: Watch) -> Iterator[Any]:
     yield base
 
 
-def _read(subject: Subject, watch: Watch, base: Baseline, seconds: float) -> Iterator[None]:
+def _read(subject: Subject, watch: Watch, base: Baseline) -> Iterator[None]:
     limit = len(base.keys) or STREAM_STEPS
     for seed in (0, 0, 1000) if subject.is_iterable else (0, 0):
-        done, end, rows = Pass(), time.monotonic() + seconds, 0
+        done, end, rows = Pass(), time.monotonic() + SECONDS_PER_READ, 0
         for step in _steps(subject, watch, base.keys, None, seed):
             done.steps.append(step)
             rows += len(step.items)
             yield None
             is_enough = time.monotonic() > end or (subject.is_iterable and rows >= STREAM_ROWS)
-            if len(done.steps) == limit or (is_enough and len(done.steps) >= 2 and not base.passes):
+            is_enough = is_enough and len(done.steps) >= FEWEST_STEPS and not base.passes
+            if is_enough or len(done.steps) == limit:
                 break
         else:
             done.is_complete = True
@@ -138,22 +141,21 @@ def with_workers(method: str, base: Baseline, subject: Subject, watch: Watch) ->
         if epoch and base.passes:
             next(_steps(subject, watch, base.keys[:1], None), None)
         shared = _inherited(subject) if method == "fork" else []
-        done, others = Pass(), multiprocessing.active_children()
+        done = Pass()
         workers: list[Any] = []
         # Enough to see a stream end even if every worker gives all of it.
-        first = base.passes[0] if base.passes else Pass()
-        limit = WORKERS * (len(first.steps) + 2 * first.is_complete) if subject.is_iterable else 0
+        limit = WORKERS * ((len(base.passes[0].steps) if base.passes else FEWEST_STEPS) + 2)
         failure = None
         try:
             for step in _steps(subject, watch, base.keys, method, epoch=epoch, started=workers):
                 done.steps.append(step)
                 yield None
-                if len(done.steps) == limit:
+                if subject.is_iterable and len(done.steps) == limit:
                     break
             else:
                 done.is_complete = True
         except Exception as error:
-            ended = [w.exitcode for w in workers if w not in others and w.exitcode]
+            ended = [w.exitcode for w in workers if w.exitcode]
             if ended or "DataLoader worker (pid" in str(error):
                 how = ending(ended[0]) if ended else str(error).partition(") ")[2].rstrip(". ")
                 failure = Fault("MP214", "dataset", f"A worker {how}", detail=watch.stack())

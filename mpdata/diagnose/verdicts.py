@@ -114,6 +114,8 @@ def _states(done: Pass, worker: int) -> dict[str, set[str | None]]:
 
 def wrong_rows(subject: Subject, base: Baseline, passes: list[Pass]) -> Iterator[Fault]:
     """An iterable dataset's workers must give each row once between them."""
+    if not base.passes:
+        return
     first, _, reseeded = base.passes
     rows = _rows(first.steps)
     is_fixed = collections.Counter(rows) == collections.Counter(_rows(reseeded.steps))
@@ -126,7 +128,9 @@ def wrong_rows(subject: Subject, base: Baseline, passes: list[Pass]) -> Iterator
                 message = f"dataset gives {len(rows):,} rows alone and {count} in {WORKERS} workers"
                 if len(got) == WORKERS * len(rows):
                     message += ": every worker gives every row"
-                yield Fault("MP209", "dataset", message, severity)
+                # A stream that packs or batches its share has a remainder in each worker.
+                is_remainder = abs(len(got) - len(rows)) < min(WORKERS, len(rows))
+                yield Fault("MP209", "dataset", message, WARNING if is_remainder else severity)
             elif is_fixed and sorted(got) != sorted(rows):
                 yield _with_cause(subject, base, passes, "The rows differ in workers")
         elif _is_repeated(base, done):
