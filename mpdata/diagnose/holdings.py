@@ -10,7 +10,7 @@ import torch
 
 from mpdata.diagnose.faults import Fault
 from mpdata.diagnose.host import CALLERS_STREAMS
-from mpdata.diagnose.subject import Subject
+from mpdata.diagnose.subject import Subject, contents
 from mpdata.migrate.findings import ERROR, NOTE, WARNING
 from mpdata.process import registry
 from mpdata.process.kinds import kind_of
@@ -117,7 +117,7 @@ def shared_by_fork(subject: Subject) -> Iterator[tuple[Handle, Fault]]:
     seen: set[int] = set()
     roots = [value for _, value in held if registry.is_protected(value)]
     roots = list(subject.parts().values()) if subject.is_cured else roots
-    cured = {id(value) for root in roots for _, value in walk(root, "", seen, skip_data=True)}
+    cured = {id(value) for root in roots for _, value in contents(root, "", seen)}
     by_offset = {"pread", "preadv", "mmap"} & subject.names_used()
     for handle in open_handles(held):
         path, value, (name, _) = handle
@@ -144,7 +144,7 @@ def stale_epochs(subject: Subject) -> Iterator[Fault]:
     """A ``set_epoch`` that only assigns an attribute changes the parent's copy alone."""
     if subject.has_loader and not subject.is_persistent:
         return
-    for path, value in walk(subject.dataset, skip_data=True):
+    for path, value in contents(subject.dataset, "dataset", set()):
         method = getattr(type(value), "set_epoch", None)
         if type(method) is not types.FunctionType or method.__module__.startswith("mpdata."):
             continue

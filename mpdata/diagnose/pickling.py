@@ -42,7 +42,7 @@ class _Trial(ForkingPickler):
     """The stock pickler. It leaves out the culprits that are known, so as to reach the next."""
 
     def __init__(self, process: _Process, culprits: dict[int, Fault], subject: Subject) -> None:
-        super().__init__(process)  # type: ignore[arg-type]
+        super().__init__(process)
         self.process, self.culprits, self.subject = process, culprits, subject
         self.last: Any = None
         self.ours = Pickler("launch")

@@ -20,6 +20,7 @@ from mpdata.diagnose.fingerprints import GLOBAL_GENERATORS, global_states, state
 from mpdata.diagnose.holdings import open_handles, type_name
 from mpdata.diagnose.host import Watch
 from mpdata.diagnose.pickling import is_sendable_tensor
+from mpdata.diagnose.subject import Subject, contents
 from mpdata.process.walk import walk
 
 # The parent's handles by path, which a forked worker compares with its own.
@@ -51,7 +52,7 @@ def remember(path: str, handle: Any) -> None:
 
 
 class Probe:
-    def __init__(self, subject: Any, watch: Watch, seed: int) -> None:
+    def __init__(self, subject: Subject, watch: Watch, seed: int) -> None:
         self.collate_fn, self.worker_init_fn = subject.collate_fn, subject.worker_init_fn
         self.is_batched, self.watch, self.seed = subject.is_batched, watch, seed
 
@@ -91,8 +92,8 @@ class Probe:
 
     def _look(self) -> list[tuple[str, Any]]:
         seen = set(map(id, GLOBAL_GENERATORS.values()))
-        held = list(walk(self.dataset, "dataset", seen, skip_data=True))
-        held += walk(self.collate_fn, "loader.collate_fn", seen, skip_data=True)
+        held = list(contents(self.dataset, "dataset", seen))
+        held += contents(self.collate_fn, "loader.collate_fn", seen)
         self.generators = {path: value for path, value in held if state_of(value)}
         return held
 

@@ -12,9 +12,10 @@ import torch.utils.data
 from mpdata.errors import ArgumentError, one_of
 from mpdata.loader import starting
 from mpdata.loader.loader import DataLoader
-from mpdata.process.walk import is_users, walk
+from mpdata.process.walk import attributes, is_users, walk
 
 BATCHES, BATCH_SIZE = 4, 8
+HUGE = 10_000
 
 
 class Subject:
@@ -38,8 +39,8 @@ class Subject:
         self.is_cured = isinstance(loader, DataLoader)
         self.collate_fn = getattr(loader, "collate_fn", None)
         self.worker_init_fn = getattr(loader, "worker_init_fn", None)
-        self.sampler = getattr(loader, "sampler", None)
-        self.batch_sampler = getattr(loader, "batch_sampler", None)
+        self.sampler: Any = getattr(loader, "sampler", None)
+        self.batch_sampler: Any = getattr(loader, "batch_sampler", None)
         self.batch_size = getattr(loader, "batch_size", None)
         self.workers: int = getattr(loader, "num_workers", 2)
         self.prefetch: int = getattr(loader, "prefetch_factor", None) or 2
@@ -60,7 +61,7 @@ class Subject:
     def held(self) -> Iterator[tuple[str, Any]]:
         seen: set[int] = set()
         for name, part in self.parts().items():
-            yield from walk(part, name, seen, skip_data=True)
+            yield from contents(part, name, seen)
 
     def names_used(self) -> set[str]:
         """The global and attribute names in the program's own code that a worker runs."""
@@ -89,12 +90,25 @@ class Subject:
 
     def place(self) -> tuple[str, int] | None:
         """Where the program's own dataset class, under any wrappers, makes an item."""
-        for _, value in walk(self.dataset, skip_data=True):
+        for _, value in contents(self.dataset, "dataset", set()):
             for name in ("__getitem__", "__iter__"):
                 method = getattr(type(value), name, None)
                 if type(method) is types.FunctionType and is_users(method):
                     return method.__code__.co_filename, method.__code__.co_firstlineno
         return None
+
+
+def contents(root: Any, name: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """``walk``, but through only the first rows of a huge attribute, since it runs many times."""
+    for path, value in walk(root, name, seen, skip_data=True):
+        yield path, value
+        for key, rows in ({} if type(value) is types.ModuleType else attributes(value)).items():
+            if type(rows) in (list, tuple, dict) and len(rows) > HUGE and id(rows) not in seen:
+                seen.add(id(rows))
+                yield f"{path}.{key}", rows
+                first = itertools.islice(rows.items() if type(rows) is dict else rows, 100)
+                # Its own set: the id of this short-lived copy must not count as seen.
+                yield from walk(type(rows)(first), f"{path}.{key}", set(seen), skip_data=True)
 
 
 def _methods(chosen: Sequence[str] | str | None, context: Any) -> tuple[str, ...]:

@@ -189,7 +189,9 @@ def _steps(
     """One pass of a real loader, in which every worker is asked for the same keys."""
     spy = Probe(subject, watch, seed)
     options: dict[str, Any] = {"generator": torch.Generator().manual_seed(epoch)}
-    keys = [key for key in keys for _ in range(WORKERS if method else 1)]
+    # Each spawned worker imports torch, and the first epoch has compared two of them.
+    count = 1 if method == "spawn" and epoch and not subject.is_iterable else WORKERS
+    keys = [key for key in keys for _ in range(count if method else 1)]
     if subject.is_iterable:
         options["batch_size"] = subject.batch_size
     elif subject.is_batched:
@@ -200,7 +202,7 @@ def _steps(
         spy.begin(subject.dataset)
     else:
         # No timeout: with one, torch waits it out before it looks for a dead worker.
-        options |= {"num_workers": WORKERS, "multiprocessing_context": method}
+        options |= {"num_workers": count, "multiprocessing_context": method}
     # Only mpdata's loader can start a worker without running an unguarded script again.
     is_ours = subject.is_cured or (subject.unguarded_at and method in subject.pickling)
     make: Any = DataLoader if is_ours else torch.utils.data.DataLoader
