@@ -14,9 +14,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from mpdata.errors import TransferError
-from mpdata.process import descriptors, handles
+from mpdata.process import descriptors, fork_threads, handles, reopen
 from mpdata.process.epoch import Epoch
 from mpdata.process.kinds import kind_of
+from mpdata.process.rebind import rebind
 from mpdata.process.walk import walk
 
 _local = threading.local()
@@ -27,10 +28,13 @@ class Plan:
 
     def __init__(self, datasets: Iterable[Any]) -> None:
         self.datasets = list(datasets)
-        self.positions: dict[int, tuple[int, str]] = {}  # descriptor: position, attribute path
-        self.failure: str | None = None
         self.keep = handles.cached()
-        self.close: list[Any] = []
+        self.has_threads = threading.active_count() > 1
+        self.positions: dict[int, tuple[int, str]] = {}  # descriptor: position, attribute path
+        self.environments: list[tuple[str, Any, reopen.Recipe | None]] = []
+        self.locked: list[tuple[str, Any]] = []  # handles whose lock another thread may hold
+        self.failure: str | None = None
+        self.undo: Callable[[], None] = lambda: None
         self._swept: set[str] = set()
         try:
             self._prepare()
@@ -40,16 +44,26 @@ class Plan:
     def _prepare(self) -> None:
         seen: set[int] = set()
         held = [found for dataset in self.datasets for found in self._visit(dataset, seen)]
-        cached = [found for handle in self.keep for found in self._visit(handle, seen)]
-        # LMDB refuses to open while the inherited environment lives. But one that a dataset holds
-        # itself has to stay, and can: it is a map, with no position to share.
-        if not any(kind_of(value) == "lmdb part" for value in held):
-            self.close = [v for v in cached if kind_of(v) == "lmdb" and _reads_only(v)]
-        closable = {id(handle) for handle in handles.idle() if _reads_only(handle)}
-        self.keep = [handle for handle in self.keep if id(handle) not in closable]
+        cached = [found for handle in self.keep for found in self._visit(handle, seen, True)]
+        # An LMDB environment has no position, but an inherited one with locks loses one of its
+        # 126 reader slots at each read, and none can be opened anew while it lives. Closing it
+        # would end a transaction that the dataset holds.
+        if all(kind_of(value) == "lmdb" for _, value in held):
+            for path, value in (*held, *cached):
+                if kind_of(value) == "lmdb" and _reads_only(value):
+                    is_held = any(value is other for _, other in held)
+                    is_shareable = is_held or (self.has_threads and id(value) in map(id, self.keep))
+                    if value.flags()["lock"] or not is_shareable:
+                        self.environments.append(
+                            (path, value, reopen.recipe(value) if is_held else None)
+                        )
+        idle = {id(handle) for handle in handles.idle() if kind_of(handle) != "lmdb"}
+        self.keep = [h for h in self.keep if not (id(h) in idle and _reads_only(h))]
+        if self.has_threads and "databases" in self._swept:
+            self.undo = fork_threads.let_calls_end()
 
-    def _visit(self, root: Any, seen: set[int]) -> Iterable[Any]:
-        name = getattr(type(root), "_mpdata_name", "dataset")
+    def _visit(self, root: Any, seen: set[int], cached: bool = False) -> Iterable[tuple[str, Any]]:
+        name = "a cached handle" if cached else getattr(type(root), "_mpdata_name", "dataset")
         for path, value in walk(root, name, seen, skip_data=True):
             kind = kind_of(value)
             if type(value) is Epoch:
@@ -64,7 +78,10 @@ class Plan:
             elif kind in ("sound", "sqlite"):
                 self._sweep("databases" if kind == "sqlite" else "files", path)
             elif kind in ("lmdb", "lmdb part"):
-                yield value
+                yield path, value
+            is_used_again = kind == "sqlite" or (kind in ("buffered", "zip") and not cached)
+            if self.has_threads and is_used_again:
+                self.locked.append((path, value))
 
     def _sweep(self, what: str, path: str) -> None:
         """Add every candidate, for a library that does not tell its descriptor."""
@@ -84,6 +101,7 @@ class Plan:
             self.positions[fd] = (os.lseek(fd, 0, os.SEEK_CUR), path)
 
     def carry_out(self) -> None:
+        self.undo()
         for fd, (position, path) in self.positions.items():
             try:
                 _make_private(fd, position)
@@ -92,12 +110,30 @@ class Plan:
                     f"Cannot open {path} ({descriptors.path_of(fd)}) again in a forked worker: "
                     f"{error.strerror}. Keep the file in place and readable while workers start."
                 )
-        for environment in self.close:
-            environment.close()
+        try:
+            stuck = fork_threads.recover(self.locked) or self._reopen_environments()
+        except Exception as error:
+            self.failure = f"Cannot open an LMDB environment again in a forked worker: {error}"
+        else:
+            if stuck:
+                self.failure = (
+                    f"Another thread was reading {stuck} when this worker was forked, and left it "
+                    "locked. Pause that thread, or pass multiprocessing_context='forkserver'."
+                )
         handles.forget_inherited(self.keep)
         if self.failure is not None:
             for dataset in self.datasets:
                 _fail_on_read(dataset, self.failure)
+
+    def _reopen_environments(self) -> str | None:
+        """Returns the path of one that cannot be closed. The cache opens its own when asked."""
+        for path, environment, recipe in self.environments:
+            if not fork_threads.finishes(environment.close):
+                return path
+            if recipe is not None:
+                known = [v for dataset in self.datasets for _, v in walk(dataset, skip_data=True)]
+                rebind(environment, recipe[0](*recipe[1]), known)
+        return None
 
 
 def watch(datasets: Callable[[], Iterable[Any]]) -> None:
@@ -107,7 +143,7 @@ def watch(datasets: Callable[[], Iterable[Any]]) -> None:
         _local.plan = Plan(datasets())
 
     def in_parent() -> None:
-        del _local.plan
+        vars(_local).pop("plan").undo()
 
     def in_child() -> None:
         vars(_local).pop("plan").carry_out()
@@ -135,14 +171,14 @@ def _reads_only(handle: Any) -> bool:
 def _make_private(fd: int, position: int) -> None:
     # On Linux this link reaches the file even after it was renamed or deleted.
     path = f"/proc/self/fd/{fd}" if sys.platform == "linux" else descriptors.path_of(fd)
-    private = os.open(path, _access(fd))
+    own = os.open(path, _access(fd))
     try:
-        if not os.path.sameopenfile(fd, private):
+        if not os.path.sameopenfile(fd, own):
             raise OSError(0, "it was replaced")
-        os.lseek(private, position, os.SEEK_SET)
-        os.dup2(private, fd, inheritable=os.get_inheritable(fd))
+        os.lseek(own, position, os.SEEK_SET)
+        os.dup2(own, fd, inheritable=os.get_inheritable(fd))
     finally:
-        os.close(private)
+        os.close(own)
 
 
 def _fail_on_read(dataset: Any, message: str) -> None:

@@ -9,6 +9,7 @@ import contextlib
 import itertools
 import os
 import re
+import sqlite3
 import sys
 import tarfile
 import threading
@@ -66,7 +67,8 @@ class Handles:
             # Datasets share an environment, and arrays may point into a map: those close with
             # their last user.
             if kind_of(handle) not in ("lmdb", "array") and hasattr(type(handle), "close"):
-                handle.close()
+                with contextlib.suppress(sqlite3.ProgrammingError):  # it is another thread's
+                    handle.close()
             if isinstance(handle, tarfile.TarFile) and handle.fileobj is not None:
                 handle.fileobj.close()
 

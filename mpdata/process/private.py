@@ -1,5 +1,8 @@
-"""Every private name of torch and multiprocessing that mpdata uses. Tests pin each one."""
+"""Every private name of another library that mpdata uses. Tests pin each one."""
 
+import sys
+import threading
+from collections.abc import Iterable
 from typing import Any
 
 
@@ -27,3 +30,12 @@ def has_process_reducer(cls: type) -> bool:
     from multiprocessing.reduction import ForkingPickler
 
     return cls in ForkingPickler._extra_reducers  # type: ignore[attr-defined]
+
+
+def renew_locks(zip_files: Iterable[Any]) -> None:
+    """In a forked child, replace the locks that a thread of the parent may have held."""
+    sound_file: Any = getattr(sys.modules.get("soundfile"), "SoundFile", None)
+    if hasattr(sound_file, "_sf_error_lock"):
+        sound_file._sf_error_lock = threading.Lock()
+    for archive in zip_files:
+        archive._lock = threading.RLock()

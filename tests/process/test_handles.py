@@ -196,10 +196,15 @@ def test_forking_while_another_thread_reads_gives_right_rows(files):
 
     thread = threading.Thread(target=keep_reading)
     thread.start()
+    passes = 0
     try:
         for _ in range(10):
-            assert load(dataset, "fork") == [{row.tobytes()} for row in ROWS[:2]]
+            try:
+                assert load(dataset, "fork") == [{row.tobytes()} for row in ROWS[:2]]
+                passes += 1
+            except mpdata.TransferError as error:  # it was inside SQLite just then
+                assert "Another thread was reading" in str(error)
     finally:
         stop.set()
         thread.join()
-    assert seen == {ROWS[1].tobytes()}
+    assert passes and seen == {ROWS[1].tobytes()}

@@ -7,6 +7,7 @@ import os
 import pickle
 import sqlite3
 import sys
+import threading
 import types
 import zipfile
 
@@ -17,6 +18,7 @@ import pytest
 import soundfile
 
 import mpdata
+from mpdata.process import fork_threads
 from tests.files import ROWS, SIZE, SUFFIXES, open_plain, read
 from tests.helpers import PICKLING, load, needs_fork
 
@@ -237,3 +239,52 @@ def test_a_decorated_class_keeps_its_signature_and_protects_subclasses(files):
 def test_a_list_is_refused():
     with pytest.raises(mpdata.ArgumentError, match="not a list"):
         mpdata.worker_safe([])
+
+
+@needs_fork
+def test_an_lmdb_environment_serves_more_reads_than_it_has_reader_slots(files):
+    environment = open_plain("lmdb", files["lmdb"])
+    holders = [{"k": (environment,)}, Slotted(environment), lambda: environment, environment.begin]
+
+    def rows(holders, i):
+        found = holders[0]["k"][0], holders[1].get(), holders[2]()
+        return {holders[3]().get(b"1"), *(read("lmdb", one, 1) for one in found)}
+
+    dataset = mpdata.worker_safe(Items(holders, rows, 200))
+    dataset[0]
+    assert load(dataset, "fork") == [{EXPECTED[1]}] * 200
+    assert dataset[0] == {EXPECTED[1]}
+
+
+@needs_fork
+def test_a_held_lmdb_transaction_still_works_under_fork(files):
+    environment = open_plain("lmdb", files["lmdb"])
+    dataset = Items((environment, environment.begin()), lambda held, i: held[1].get(b"%d" % i))
+    assert load(mpdata.worker_safe(dataset), "fork") == EXPECTED
+
+
+@needs_fork
+@pytest.mark.parametrize("suffix", ["bin", "zip", "npz", "tar", "tar.gz", "wav", "h5", "lmdb"])
+def test_a_fork_while_a_thread_reads_the_handle_gives_right_rows_or_says_why(
+    files, suffix, monkeypatch
+):
+    monkeypatch.setattr(fork_threads, "PATIENCE", 0.5)
+    handle, stop = open_plain(suffix, files[suffix]), threading.Event()
+    dataset = mpdata.worker_safe(Items(handle, functools.partial(read, suffix)))
+
+    def keep_reading():
+        while not stop.is_set():
+            dataset[20], dataset[1]
+
+    thread = threading.Thread(target=keep_reading)
+    thread.start()
+    try:
+        for _ in range(3):
+            try:
+                assert load(dataset, "fork", workers=1) == EXPECTED
+            except mpdata.TransferError as error:
+                assert suffix in ("tar.gz", "lmdb")
+                assert "Another thread was reading dataset.value" in str(error)
+    finally:
+        stop.set()
+        thread.join()
