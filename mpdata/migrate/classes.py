@@ -67,7 +67,7 @@ def own_attribute(node: Any) -> str:
 @remembered
 def attributes(cls: Any) -> dict[str, list[Binding]]:
     """What the methods of a class and its ancestors put on ``self``."""
-    table = defaultdict(list)
+    table: dict[str, list[Binding]] = defaultdict(list)
     for current in lineage(cls):
         for (scope, name), found in names.bindings(current.source).items():
             if name.startswith("self.") and name.count(".") == 1 and scope.scope is current:

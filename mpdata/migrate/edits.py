@@ -100,10 +100,11 @@ def _parse_exactly(code: str) -> Any:
 
 def _edit_cell(cell: Cell, edits: list[Edit]) -> str:
     import libcst as cst
+    from libcst.metadata import PositionProvider
 
     wrapper = cst.MetadataWrapper(_parse_exactly(cell.code))
-    spans = wrapper.resolve(cst.metadata.PositionProvider)
-    pending = {_place(edit.node, cell): edit.change for edit in edits}
+    spans = wrapper.resolve(PositionProvider)
+    pending: dict[Any, Any] = {_place(edit.node, cell): edit.change for edit in edits}
 
     class Editor(cst.CSTTransformer):
         def on_leave(self, original_node: Any, updated_node: Any) -> Any:

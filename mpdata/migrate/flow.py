@@ -12,7 +12,7 @@ MOST_VISITS = 400  # for one question, so that no tangle of names takes long
 _COPIES = ("list", "tuple", "sorted", "set", "reversed")
 # Calls whose result keeps its arguments.
 _KEEPERS = re.compile(
-    r"(^|\.)(\w*Compose|Lambda|Random(Apply|Choice|Order)|OneOf|partial|(default|Ordered)?[dD]ict"
+    r"(^|\.)(\w*Compose|Lambda|Random(Apply|Choice|Order)|OneOf|partial|defaultdict"
     r"|\w*Subset|random_split|(Concat|Chain|Stack)Dataset|worker_safe)$"
 )
 
@@ -121,6 +121,8 @@ def _results(call: Any, steps: tuple[Step, ...]) -> Back:
     function = called(call)
     if name in _COPIES:
         yield from ((value, (EACH, *rest)) for value, rest in _out(call.args[:1], steps))
+    elif name in ("dict", "collections.OrderedDict"):  # it copies out of a positional argument
+        yield from _out([keyword.value for keyword in call.keywords], steps)
     elif _KEEPERS.search(name):
         yield from _out(names.arguments(call), steps)
     elif isinstance(function, FUNCTIONS):

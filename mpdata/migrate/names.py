@@ -153,7 +153,7 @@ def qualified(node: Any) -> str:
     if isinstance(node, ast.Attribute):
         head = qualified(node.value)
         return head and f"{head}.{node.attr}"
-    if not isinstance(node, ast.Name):
+    if not dotted(node):
         return ""
     found = [b for b in lookup(node) if not b.inside] or _starred(node.source, node.id, set())
     for binding in found:
@@ -165,6 +165,15 @@ def qualified(node: Any) -> str:
     if len(found) == 1 and not found[0].steps:
         return qualified(found[0].value)
     return "" if found else node.id
+
+
+def global_bindings(node: Any) -> list[Binding]:
+    """The bindings of a name, if it is one of its module's; else none."""
+    if not dotted(node) or "." in dotted(node):
+        return []
+    found = bindings(node.source).get((node.source.tree, node.id), [])
+    seen = lookup(node)
+    return list(dict.fromkeys([*seen, *found])) if set(seen) & set(found) else []
 
 
 def _starred(source: Any, name: str, seen: set[Any]) -> list[Binding]:
@@ -182,12 +191,12 @@ def _starred(source: Any, name: str, seen: set[Any]) -> list[Binding]:
 @remembered
 def definition(node: Any) -> Any:
     """The class or function that an expression names, in whichever file, or None."""
-    head, *rest = dotted(node).split(".")
+    (head, *rest), source = dotted(node).split("."), node.source
     while isinstance(node, ast.Attribute):
         node = node.value
     if not head:
         return None
-    return _follow(lookup(node) or _starred(node.source, head, set()), rest, 0)
+    return _follow(lookup(node) or _starred(source, head, set()), rest, 0)
 
 
 def _follow(found: list[Binding], rest: list[str], depth: int) -> Any:

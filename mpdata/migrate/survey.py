@@ -13,6 +13,8 @@ from mpdata.migrate.sources import Project
 
 _DATASET = re.compile(r"Dataset|DataSet|DataPipe|ImageFolder|torchvision\.datasets\.")
 _OTHER_BASE = re.compile(r"(?i)dict|list|tuple|mapping|module|sequential|enum|sampler|loader")
+# A file with none of these has no dataset, nor a subclass that opens something.
+_MAY_MATTER = r"__getitem__|__iter__|Data[sSP]|ImageFolder|h5py|lmdb|File\(|VideoCapture|= open\("
 _INDEX = re.compile(r"i|ix|.*(idx|ind|index)|item")
 
 
@@ -84,10 +86,7 @@ def as_loader(call: Any) -> Loader | None:
 
 
 def is_dataset(cls: Any) -> bool:
-    return any(
-        _DATASET.search(name) or name.startswith("mpdata.") and name.endswith("Dataset")
-        for name in classes.base_names(cls)
-    )
+    return any(map(_DATASET.search, classes.base_names(cls)))
 
 
 def is_decorated(cls: Any) -> bool:
@@ -134,7 +133,7 @@ class Survey:
         for call in dict.fromkeys([*self.loaded, *self.made_safe]):
             if isinstance(call, ast.Call):
                 made.setdefault(names.definition(call.func), []).append(call)
-        files = self.project.mentioning(r"__getitem__|__iter__|[dD]ata[sSP]|ImageFolder")
+        files = self.project.mentioning(_MAY_MATTER)
         files = [source for source in files if "class " in source.code]
         found = [cls for source in files for cls in source.nodes(ast.ClassDef)]
         found += [cls for cls in made if isinstance(cls, ast.ClassDef) and cls not in found]

@@ -28,21 +28,21 @@ def find(survey: Survey) -> Iterator[Fault]:
         for call in names.calls(function):
             is_sure = _uses_accelerator(call)
             if is_sure is not None:
-                is_optional = any(
-                    isinstance(n, ast.If | ast.IfExp)
-                    and "is_available" not in names.words(n.test)
-                    and n.scope is call.scope
-                    for n in names.around(call)
-                )  # type: ignore[attr-defined]
                 what = f"{names.dotted(call.func) or names.last_name(call.func)}()"
                 message = (
                     f"{what} {'uses' if is_sure else 'may use'} an accelerator in a worker, "
                     "where a forked process cannot start CUDA."
                 )
-                level = severity if is_sure and not is_optional else WARNING
+                level = severity if is_sure and not _is_optional(call) else WARNING
                 yield Fault(
                     "MP110", level, call, getattr(function, "name", "lambda"), message, _FIX
                 )
+
+
+def _is_optional(call: Any) -> bool:
+    """Whether a setting decides if the call runs. A test for a GPU does not: it is true on one."""
+    tests = [node.test for node in names.around(call) if isinstance(node, ast.If | ast.IfExp)]
+    return any(t.scope is call.scope and "is_available" not in names.words(t) for t in tests)  # type: ignore[attr-defined]
 
 
 def _uses_accelerator(call: Any) -> bool | None:

@@ -85,7 +85,7 @@ def _is_bare_lookup(node: Any, name: str) -> bool:
         key = node.args[-1]
     else:
         return False
-    inside = names.within(node.scope)  # type: ignore[union-attr]
+    inside = names.within(node.scope)
     is_tested = any(isinstance(n, ast.Try | ast.Compare) for n in inside)
     return names.dotted(key) == name and not is_tested
 

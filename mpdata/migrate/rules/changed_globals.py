@@ -6,7 +6,7 @@ from typing import Any
 
 from mpdata.migrate import classes, names
 from mpdata.migrate.edits import Fault
-from mpdata.migrate.findings import WARNING
+from mpdata.migrate.findings import ERROR, WARNING
 from mpdata.migrate.survey import Survey
 
 _FIX = "Pass the value to the dataset, and keep it on self."
@@ -19,34 +19,20 @@ def find(survey: Survey) -> Iterator[Fault]:
         # A class that goes by value takes its globals along.
         if cls.source.is_notebook or names.is_guarded(cls) or cls.scope is not cls.source.tree:
             continue
-        if item.loaders and all(loader.forks or loader.workers == 0 for loader in item.loaders):
+        is_inherited = item.loaders and all(x.forks or x.workers == 0 for x in item.loaders)
+        if is_inherited or not item.is_sure:
             continue
         in_worker = [*classes.serving(cls), *hooks]
         for node in (node for function in classes.serving(cls) for node in names.within(function)):
-            if not isinstance(node, ast.Name) or not isinstance(node.ctx, ast.Load):
-                continue
-            source: Any = node.source  # type: ignore[attr-defined]
-            found = names.bindings(source).get((source.tree, node.id), [])
-            if not set(found) & set(names.lookup(node)):
-                continue
-            late = [
-                b.target
-                for b in found
-                if b.target.scope is not source.tree or names.is_guarded(b.target)
-            ]
-            if not late or any(target.scope in in_worker for target in late):
-                continue
-            if all(_runs_on_import(target) for target in late):
+            found = [binding.target for binding in names.global_bindings(node)]
+            late = [t for t in found if t.scope is not t.source.tree or names.is_guarded(t)]
+            if any(t.scope in in_worker for t in late) or all(map(_runs_on_import, late)):
                 continue
             is_missing = len(late) == len(found)
             effect = "do not have it" if is_missing else "see the value that it has on import"
             message = f"{node.id} is set here and read by {cls.name}, but spawned workers {effect}."
-            is_sure = is_missing or any(
-                names.is_guarded(t) or t.scope.name == "main"
-                for t in late
-                if t.scope is not source.tree or names.is_guarded(t)
-            )
-            severity = item.severity if is_sure else WARNING
+            in_main = names.is_guarded(late[0]) or getattr(late[0].scope, "name", "") == "main"
+            severity = ERROR if in_main and (is_missing or item.loaders) else WARNING
             yield Fault("MP113", severity, late[0], node.id, message, _FIX)
 
 

@@ -19,16 +19,11 @@ def find(survey: Survey) -> Iterator[Fault]:
         by_call: dict[Any, list[tuple[str, Binding, flow.Origin]]] = {}
         for attribute, binding, origin in item.held():
             kind = _kind(origin.node)
-            is_kept = (
-                kind
-                and openers.is_tied(kind, origin.steps)
-                and not is_dropped(item, attribute, binding)
-            )
-            if (
-                is_kept
-                and not _is_closed(item.cls, origin)
-                and (origin.steps or not _is_lazy(origin.node))
-            ):
+            if kind is None or not openers.is_tied(kind, origin.steps):
+                continue
+            if _is_lazy(origin.node) and not origin.steps:
+                continue
+            if not is_dropped(item, attribute, binding) and not _is_closed(item.cls, origin):
                 by_call.setdefault(origin.node, []).append((attribute, binding, origin))
         for call, kept in by_call.items():
             if fault := _judge(item, call, kept):
@@ -84,7 +79,7 @@ def _follows(use: Any, binding: Binding) -> bool:
     def lines(method: Any) -> list[int]:
         found = names.within(classes.owner(use))
         wanted = [n for n in found if classes.own_attribute(n) == method.name]
-        return [n.lineno for n in wanted if n.scope.name == "__init__"] if method else []
+        return [n.lineno for n in wanted if getattr(n.scope, "name", "") == "__init__"]
 
     def when(node: Any) -> int:
         is_direct = getattr(node.scope, "name", "__init__") == "__init__"
@@ -135,7 +130,8 @@ def _judge(item: Carried, call: Any, kept: list[tuple[str, Binding, flow.Origin]
         code, severity = "MP103", severity if in_parent else WARNING
         message = (
             f"{where} is opened on first use with no check of the process id, so "
-            f"{'len()' if in_parent else 'one read'} in the parent hands that {kind.label} to every worker."
+            f"{'len()' if in_parent else 'one read'} in the parent hands that {kind.label} "
+            "to every worker."
         )
     if kind.pickles or classes.pickles_itself(cls):
         if kind is openers.MAPPED and not classes.pickles_itself(cls) and code == "MP101":

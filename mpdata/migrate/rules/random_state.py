@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from mpdata.migrate import classes, names
 from mpdata.migrate.edits import Fault
@@ -18,36 +19,37 @@ _FIX = "Use the global generators, which torch seeds in each worker, or LazyFile
 def find(survey: Survey) -> Iterator[Fault]:
     for item in survey.carried:
         cls = item.cls
-        for attribute, binding, (call, steps, _) in item.held():
-            if steps or not isinstance(call, ast.Call):
+        for attribute, _, (call, steps, _) in item.held():
+            if steps or not _GENERATOR.fullmatch(
+                names.qualified(call.func) if isinstance(call, ast.Call) else ""
+            ):
                 continue
-            if not _GENERATOR.fullmatch(names.qualified(call.func)):
-                continue
-            uses = [
-                use for use in classes.uses(cls, attribute) if use.scope in classes.serving(cls)
-            ]
-            is_reseeded = any(
-                isinstance(use.ctx, ast.Store) or "seed" in names.last_name(use.parent)
+            uses = classes.uses(cls, attribute)
+            seeders = [
+                use.scope
                 for use in uses
-            ) or any(
-                function.name != "__init__"
-                and "get_worker_info" in names.words(function)
-                and (
-                    classes.owner(function) in classes.lineage(cls)
-                    or names.words(function) & {attribute, binding.target.scope.name} - {"__init__"}
-                )
-                for source in dict.fromkeys(
-                    [cls.source, *survey.project.mentioning("get_worker_info")]
-                )
-                for function in source.nodes(ast.FunctionDef)
+                if isinstance(use.ctx, ast.Store) or "seed" in names.last_name(use.parent)
+            ]
+            in_worker = classes.serving(cls)
+            if not any(use.scope in in_worker for use in uses) or set(seeders) & set(in_worker):
+                continue
+            if _is_seeded_by_worker(survey, cls, {attribute, *(s.name for s in seeders)}):
+                continue
+            where = f"{cls.name}.{attribute}"
+            message = f"Each worker gets a copy of {where}, and draws the same numbers from it."
+            has_hook = any(names.argument(found.call, "worker_init_fn") for found in item.loaders)
+            is_sure = (
+                item.has_workers() and not has_hook and set(seeders) <= set(classes.building(cls))
             )
-            if uses and not is_reseeded:
-                where = f"{cls.name}.{attribute}"
-                message = (
-                    f"Each worker gets a copy of {where}, and draws the same numbers every epoch."
-                )
-                has_hook = any(
-                    names.argument(found.call, "worker_init_fn") for found in item.loaders
-                )
-                severity = item.severity if item.has_workers() and not has_hook else WARNING
-                yield Fault("MP108", severity, call, where, message, _FIX)
+            yield Fault("MP108", item.severity if is_sure else WARNING, call, where, message, _FIX)
+
+
+def _is_seeded_by_worker(survey: Survey, cls: Any, handles: set[str]) -> bool:
+    """Whether code that asks for the worker belongs to the class, or reaches its generator."""
+    return any(
+        classes.owner(function) in classes.lineage(cls)
+        or names.words(function) & handles - {"__init__"}
+        for source in [cls.source, *survey.project.mentioning("get_worker_info")]
+        for function in source.nodes(ast.FunctionDef)
+        if "get_worker_info" in names.words(function)
+    )

@@ -1,6 +1,7 @@
 """MP102: a handle in a global or on a class, which a worker reads."""
 
 import ast
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,13 +24,8 @@ def find(survey: Survey) -> Iterator[Fault]:
 
 def _shared(cls: Any, node: Any) -> list[Binding]:
     """The bindings of a global or a class attribute that this node reads."""
-    if isinstance(node, ast.Name):
-        found = names.lookup(node)
-        table = names.bindings(node.source)  # type: ignore[attr-defined]
-        is_global = set(found) & set(table.get((node.source.tree, node.id), []))  # type: ignore[attr-defined]
-        return found if is_global else []
     if not isinstance(node, ast.Attribute):
-        return []
+        return names.global_bindings(node)
     owners = {"cls", *(current.name for current in classes.lineage(cls))}
     if names.dotted(node.value) not in {"self", *owners}:
         return []
@@ -45,11 +41,7 @@ def _shared(cls: Any, node: Any) -> list[Binding]:
 
 def _judge(item: Carried, node: Any, binding: Binding) -> Iterator[Fault]:
     scope, name = binding.target.scope, names.last_name(node)
-    if (
-        isinstance(binding.value, names.DEFINITIONS)
-        or "init" in getattr(scope, "name", "").replace("__init__", "").lower()
-        and "worker" in scope.name.lower()
-    ):
+    if re.search(r"(?i)worker.*init|init.*worker", getattr(scope, "name", "")):
         return
     for call, steps, _ in flow.origins(binding.value, binding.steps):
         kind, is_sure = openers.kind_of(call), True

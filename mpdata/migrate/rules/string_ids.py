@@ -36,7 +36,8 @@ def find(survey: Survey) -> Iterator[Fault]:
                 continue
             wrong = [n for n, v in zip(("pid", "camid"), row.elts[1:], strict=False) if _is_text(v)]
             if wrong:
-                message = f"This record has a string as its {' and '.join(wrong)}, so labels do not collate to a tensor."
+                message = f"This record has a string as its {' and '.join(wrong)}, "
+                message += "so labels do not collate to a tensor."
                 yield Fault("MP111", ERROR, row, wrong[0], message, _FIX)
 
 

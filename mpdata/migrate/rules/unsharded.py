@@ -23,6 +23,8 @@ def find(survey: Survey) -> Iterator[Fault]:
         code = classes.reached(cls, ["__iter__", "__next__"])
         if not code or not any(n.endswith("IterableDataset") for n in classes.base_names(cls)):
             continue
+        if any("DataPipe" in name for name in [cls.name, *classes.base_names(cls)]):
+            continue  # one step anywhere in a pipeline shards all of it
         words = {word for function in code for word in names.words(function)}
         has_hook = any(names.argument(loader.call, "worker_init_fn") for loader in item.loaders)
         hooks = [f for f in cls.source.nodes(ast.FunctionDef) if f.scope is cls.source.tree]

@@ -1,0 +1,232 @@
+"""Each rewrite turns a program that fails in real workers into one that gives the right items."""
+
+import json
+import textwrap
+import zipfile
+
+import h5py
+import lmdb
+import nbformat
+import numpy as np
+import pytest
+from nbclient import NotebookClient
+
+from tests.helpers import PICKLING, ROOT, START_METHODS, needs_fork, python
+from tests.migrate.checking import dataset, migrate, write
+
+ITEMS = [10, 11, 12, 13]
+IMPORTS = "import zipfile\nimport h5py, lmdb, numpy as np\nfrom torch.utils.data import Dataset\n"
+CONFIG = """
+class Config(dict):
+    {}
+    def __init__(self):
+        self["first"] = 10
+        self.note = "an instance attribute makes pickle ask for __setstate__"
+"""
+ALIAS = "__getattr__ = dict.__getitem__"
+METHOD = "def __getattr__(self, key):\n        return self[key]"
+ON_FIRST_USE = "if self.f is None:\n    self.f = h5py.File('x.h5')\nreturn self.f['x'][i]"
+# What the rewrite must put in, and the dataset.
+PROGRAMS = {
+    "hdf5": ("lazy(h5py.File", dataset("self.f = h5py.File('x.h5')", "return self.f['x'][i]")),
+    "npz": ("lazy(np.load", dataset("self.f = np.load('x.npz')", "return self.f['x'][i]")),
+    "zips": (
+        "lazy(zipfile",
+        dataset(
+            "self.f = [zipfile.ZipFile(p) for p in ['x.zip']]", "return self.f[0].read('x')[i]"
+        ),
+    ),
+    "lmdb": (
+        "lazy(lmdb",
+        dataset(
+            "self.f = lmdb.open('x.lmdb', readonly=True, lock=False)",
+            "with self.f.begin() as rows:\n    return rows.get(b'x')[i]",
+        ),
+    ),
+    "first_use": ("lazy(h5py.File", dataset("self.f = None", ON_FIRST_USE)),
+    "part": ("@mpdata", dataset("f = h5py.File('x.h5')\nself.x = f['x']", "return self.x[i]")),
+    "type_test": (
+        "@mpdata",
+        dataset(
+            "self.f = h5py.File('x.h5')",
+            "assert isinstance(self.f, h5py.File)\nreturn self.f['x'][i]",
+        ),
+    ),
+    "function": ("@mpdata", dataset("self.f = lambda i: i + 10", "return self.f(i)")),
+    "alias": (
+        "except",
+        CONFIG.format(ALIAS) + dataset("self.c = Config()", "return self.c.first + i"),
+    ),
+    "method": (
+        "except",
+        CONFIG.format(METHOD) + dataset("self.c = Config()", "return self.c.first + i"),
+    ),
+}
+RUNNER = """
+import importlib, json, multiprocessing, sys
+from torch.utils.data import DataLoader
+
+def attempt(name, **options):
+    try:
+        rows = importlib.import_module(name).Rows(None)
+        rows[0]
+        return [int(x) for x in DataLoader(rows, None, sampler=range(4), **options)]
+    except Exception as error:
+        return repr(error)
+
+if __name__ == "__main__":
+    multiprocessing.set_forkserver_preload(["torch", "numpy.random", "h5py", "lmdb"])
+    name, *methods = sys.argv[1:]
+    print(json.dumps({
+        f"{name} {method}": attempt(name, **({} if method == "none" else dict(
+            num_workers=2 if method == "fork" else 1, multiprocessing_context=method, timeout=60
+        )))
+        for name in name.split(",") for method in methods
+    }))
+"""
+
+
+def run_all(folder, names, *methods):
+    return json.loads(python("runner.py", ",".join(names), *methods, cwd=folder).stdout)
+
+
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory):
+    """The folder, and the items before and after. One interpreter runs all, to share its start."""
+    folder = tmp_path_factory.mktemp("programs")
+    with h5py.File(folder / "x.h5", "w") as file:
+        file["x"] = ITEMS
+    np.savez(folder / "x.npz", x=ITEMS)
+    with zipfile.ZipFile(folder / "x.zip", "w") as file:
+        file.writestr("x", bytes(ITEMS))
+    with lmdb.open(str(folder / "x.lmdb")) as base, base.begin(write=True) as rows:
+        rows.put(b"x", bytes(ITEMS))
+    write(folder, {f"p_{name}.py": IMPORTS + text for name, (_, text) in PROGRAMS.items()})
+    write(folder, {"runner.py": RUNNER})
+    names = [f"p_{name}" for name in PROGRAMS]
+    before = run_all(folder, names, PICKLING)
+    assert migrate(folder) == []
+    methods = [method for method in START_METHODS if method != "spawn" or method == PICKLING]
+    return folder, before, run_all(folder, names, "none", *methods)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_failing_dataset_gives_its_items_after_the_rewrite(name, outcomes):
+    folder, before, after = outcomes
+    assert PROGRAMS[name][0] in (folder / f"p_{name}.py").read_text()
+    assert any(word in before[f"p_{name} {PICKLING}"] for word in ("pickle", "exited", "KeyError"))
+    results = [items for key, items in after.items() if key.startswith(f"p_{name} ")]
+    assert len(results) > 1 and all(items == ITEMS for items in results), results
+
+
+@needs_fork
+def test_global_file_stops_sharing_its_position(tmp_path):
+    (tmp_path / "x.bin").write_bytes(bytes(ITEMS))
+    # Each item reads from the start of a file of its own, unless another process has moved on.
+    item = "if not SEEN:\n    SEEN.extend(F.read())\nreturn SEEN[i] if SEEN else -1"
+    source = IMPORTS + "F, SEEN = None, []\nF = open('x.bin', 'rb')\n" + dataset(item=item)
+    write(tmp_path, {"rows.py": source, "runner.py": RUNNER.replace("rows[0]", "pass")})
+    assert -1 in run_all(tmp_path, ["rows"], "fork")["rows fork"]
+    assert migrate(tmp_path) == []
+    assert run_all(tmp_path, ["rows"], "fork") == {"rows fork": ITEMS}
+
+
+SCRIPT = '''\
+"""A script with no guard."""
+import argparse
+from torch.utils.data import DataLoader
+
+def add_options(to):
+    to.add_argument("--first", type=int)
+
+parser = argparse.ArgumentParser()
+add_options(parser)
+args = parser.parse_args()
+with open("runs.txt", "a") as log:
+    log.write("""once
+""")
+TABLE = {}
+for n in range(4):
+    TABLE[n] = n + args.first
+
+class Rows:
+    def __len__(self):
+        return 4
+    def __getitem__(self, i):
+        return TABLE[i]
+
+def report():
+    print(items)
+
+loader = DataLoader(Rows(), None, num_workers=1, multiprocessing_context="spawn", timeout=60)
+# The work.
+items = [item for item in loader]
+report()
+'''
+
+
+def test_guard_keeps_the_names_that_workers_and_functions_read(tmp_path):
+    write(tmp_path, {"train.py": SCRIPT})
+    assert "bootstrapping" in python("train.py", "--first=10", cwd=tmp_path, check=False).stderr
+    (tmp_path / "runs.txt").unlink()
+    assert migrate(tmp_path) == []
+    assert python("train.py", "--first=10", cwd=tmp_path).stdout == f"{ITEMS}\n"
+    assert (tmp_path / "runs.txt").read_text() == "once\n"
+
+
+def test_guard_keeps_the_names_that_another_module_imports(tmp_path):
+    source = "import torch\nprint(1)\nSIZE = int('4')\n"
+    source += "list(torch.utils.data.DataLoader([], num_workers=2))\n"
+    write(tmp_path, {"train.py": source, "other.py": "from train import SIZE"})
+    assert migrate(tmp_path) == []
+    assert "\nSIZE = int('4')\nif __name__" in (tmp_path / "train.py").read_text()
+
+
+LOOP = "for row in torch.utils.data.DataLoader(Rows(''), num_workers=2): pass"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        dataset("self.f = h5py.File(path, 'w')"),
+        dataset("self.f = open(path, transform)"),
+        dataset("self.f = lmdb.open(path, readonly=True)\nself.rows = self.f.begin()"),
+        dataset("self.f = cv2.VideoCapture(path)\nself.f.set(1, 100)"),
+        "X = np.random.rand(4)\n" + dataset(item="return X[i]", after=LOOP),
+        "LOG = open('log', 'w')\n" + dataset(item="LOG.write('x')", after=LOOP),
+        dataset(item="return row", after=LOOP),
+    ],
+)
+def test_what_no_small_edit_cures_is_listed_and_untouched(source, tmp_path):
+    source = "import cv2, torch\n" + IMPORTS + source
+    write(tmp_path, {"a.py": source})
+    assert [finding.severity for finding in migrate(tmp_path)] == ["error"]
+    assert (tmp_path / "a.py").read_text() == source
+
+
+def test_notebook_class_loads_in_a_real_kernel_after_the_rewrite(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    cells = [
+        "%env A=1\nfrom torch.utils.data import DataLoader, Dataset",
+        "%%time\n" + dataset(item="return i + 10"),
+        """
+        loader = DataLoader(
+            Rows(""), None, sampler=range(4), num_workers=1, multiprocessing_context="spawn"
+        )
+        try:
+            print(list(loader))
+        except RuntimeError as error:
+            print(error)
+        """,
+    ]
+    path = tmp_path / "a.ipynb"
+    cells = [nbformat.v4.new_code_cell(textwrap.dedent(cell)) for cell in cells]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), path)
+
+    def printed():
+        done = NotebookClient(nbformat.read(path, 4), timeout=120).execute()
+        return "".join(o.text for o in done.cells[-1].outputs if o.get("name") == "stdout")
+
+    assert "exited unexpectedly" in printed()
+    assert migrate(tmp_path) == []
+    assert printed() == f"{ITEMS}\n"
