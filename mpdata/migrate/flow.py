@@ -204,7 +204,9 @@ def _callers(function: Any) -> list[Any]:
     is_init = function.name == "__init__" and isinstance(function.scope, ast.ClassDef)
     name = function.scope.name if is_init else function.name
     found = []
-    for source in dict.fromkeys([function.source, *function.source.project.mentioning(name)]):
+    for source in dict.fromkeys(
+        [function.source, *function.source.project.mentioning(rf"{name}\(")]
+    ):
         for target, call in _calls_in(source):
             if is_init and isinstance(target, ast.ClassDef):
                 target = classes.methods(target).get("__init__", [None])[0]

@@ -153,7 +153,7 @@ def _is_altered(name: Any, depth: int = 0) -> bool:
     if not isinstance(outer.ctx, ast.Load) or type(call) is not ast.Call:
         return not isinstance(outer.ctx, ast.Load)
     if call.func is outer:  # a method whose result is not wanted, or one such as add_subparsers
-        is_for_effect = isinstance(outer.parent.parent, ast.Expr)
+        is_for_effect = isinstance(next(names.around(call)), ast.Expr)
         return outer is not name and (is_for_effect or names.last_name(outer).startswith("add_"))
     function = flow.called(call)
     if not isinstance(function, names.FUNCTIONS) or depth > 2:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import gc
 import os
 import re
 import sys
@@ -76,7 +77,17 @@ class Result:
 
 def check_paths(paths: Iterable[str]) -> Result:
     """Read these files and folders, and run nothing."""
-    paths = list(paths)
+    # The trees are millions of objects that all stay alive: collecting only walks them again.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return _check(list(paths))
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def _check(paths: list[str]) -> Result:
     project = Project(paths)
     if not project.sources:
         raise ArgumentError(f"There is no Python file or notebook in {', '.join(paths)}")

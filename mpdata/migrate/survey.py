@@ -14,7 +14,11 @@ from mpdata.migrate.sources import Project
 _DATASET = re.compile(r"Dataset|DataSet|DataPipe|ImageFolder|torchvision\.datasets\.")
 _OTHER_BASE = re.compile(r"(?i)dict|list|tuple|mapping|module|sequential|enum|sampler|loader")
 # A file with none of these has no dataset, nor a subclass that opens something.
-_MAY_MATTER = r"__getitem__|__iter__|Data[sSP]|ImageFolder|h5py|lmdb|File\(|VideoCapture|= open\("
+_MAY_MATTER = (
+    r"def __getitem__|class .*(Data[sSP]|ImageFolder)|IterableDataset|h5py|lmdb|VideoCapture"
+    r"|self\.\w+ = (\w+\.)?(open|ZipFile|SoundFile)\("
+)
+_OPENS = r"h5py|lmdb|zipfile|tarfile|SoundFile|VideoCapture|np\.load|self\.\w+ = open\("
 _INDEX = re.compile(r"i|ix|.*(idx|ind|index)|item")
 
 
@@ -102,7 +106,9 @@ class Survey:
 
     def __init__(self, project: Project) -> None:
         self.project = project
-        self.loaders = [found for call in self.calls("Loader") if (found := as_loader(call))]
+        self.loaders = [
+            found for call in self.calls(r"DataLoader|num_workers") if (found := as_loader(call))
+        ]
         # The calls that make an instance, and the classes, that worker_safe is given.
         self.made_safe = {
             value
@@ -150,6 +156,8 @@ class Survey:
                 index = getter[0].args.args[-1].arg if getter[0].args.args else ""
                 is_sized = "__len__" in classes.methods(cls) and _INDEX.fullmatch(index)
                 is_sure = bool(is_sized or _DATASET.search(cls.name))
+                if not is_sure and not re.search(_OPENS, cls.source.code):
+                    continue
             is_safe = is_decorated(cls) or cls in self.made_safe
             is_safe |= bool(calls) and all(map(self.is_safe, calls))
             loaders = [loader for call in calls for loader in self.loaded.get(call, [])]
@@ -163,7 +171,7 @@ class Survey:
                 found.append(Carried(cls, cls, True, self.is_safe(call), self.loaded.get(call, [])))
         seen, parts = {(item.cls, item.dataset) for item in found}, set()
         for item in found:
-            for _, _, origin in item.held():
+            for _, _, origin in item.held() if item.is_sure else ():
                 if origin.steps or not isinstance(origin.node, ast.Call):
                     continue
                 cls = names.definition(origin.node.func)
@@ -177,7 +185,11 @@ class Survey:
 
     def foreign_datasets(self) -> list[Any]:
         """The calls that make a dataset of a class whose source is not at hand."""
-        named = [c for c in self.calls("torchvision") if ".datasets." in names.qualified(c.func)]
+        named = [
+            c
+            for c in self.calls(r"torchvision.*datasets")
+            if ".datasets." in names.qualified(c.func)
+        ]
         return [
             call
             for call in dict.fromkeys([*named, *self.loaded])

@@ -79,7 +79,7 @@ if __name__ == "__main__":
     name, *methods = sys.argv[1:]
     print(json.dumps({
         f"{name} {method}": attempt(name, **({} if method == "none" else dict(
-            num_workers=2 if method == "fork" else 1, multiprocessing_context=method, timeout=60
+            num_workers=2 if method == "fork" else 1, multiprocessing_context=method
         )))
         for name in name.split(",") for method in methods
     }))
@@ -158,7 +158,7 @@ class Rows:
 def report():
     print(items)
 
-loader = DataLoader(Rows(), None, num_workers=1, multiprocessing_context="spawn", timeout=60)
+loader = DataLoader(Rows(), None, num_workers=1, multiprocessing_context="spawn")
 # The work.
 items = [item for item in loader]
 report()

@@ -24,7 +24,7 @@ except KeyError:
 
 
 def find(survey: Survey) -> Iterator[Fault]:
-    for source in survey.project.mentioning("__getattr__"):
+    for source in survey.project.mentioning(r"__getattr__ *(=|\(self)"):
         for cls in source.nodes(ast.ClassDef):
             holders = [item for item in survey.carried if cls in classes.lineage(item.cls)]
             is_dict = any("dict" in name.lower() for name in classes.base_names(cls))

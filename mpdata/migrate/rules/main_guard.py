@@ -1,6 +1,7 @@
 """MP107: a script that starts workers as it is imported, which each spawned worker does."""
 
 import ast
+import os
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -22,7 +23,13 @@ def find(survey: Survey) -> Iterator[Fault]:
     for source in survey.project.mentioning(
         r"(?m)^(for |while |with |try:|if (?!__name__)|[\w., ]+(=.*)?\()"
     ):
-        if source.is_notebook or not re.search(r"(?i)loader|train|data", source.code):
+        in_package = os.path.exists(os.path.join(os.path.dirname(source.path), "__init__.py"))
+        hint = (
+            r"DataLoader|(?m:^\S.*(loader|train\(|main\())"
+            if in_package
+            else r"(?i)loader|train|data"
+        )
+        if source.is_notebook or not re.search(hint, source.code):
             continue
         body = source.tree.body
         starts = [s for s in body if not isinstance(s, names.DEFINITIONS) and _starts(s, set())]
