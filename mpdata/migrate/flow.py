@@ -207,14 +207,13 @@ def _callers(function: Any) -> list[Any]:
     for source in dict.fromkeys(
         [function.source, *function.source.project.mentioning(rf"{name}\(")]
     ):
-        for target, call in _calls_in(source):
+        # To resolve every call would load every module that the file imports.
+        heirs = [cls.name for cls in source.nodes(ast.ClassDef)] if is_init else []
+        wanted = {name, function.name, *heirs}
+        for call in source.nodes(ast.Call):
+            target = called(call) if names.last_name(call.func) in wanted else None
             if is_init and isinstance(target, ast.ClassDef):
                 target = classes.methods(target).get("__init__", [None])[0]
             if target is function:
                 found.append(call)
     return found
-
-
-@remembered
-def _calls_in(source: Any) -> list[tuple[Any, Any]]:
-    return [(target, call) for call in source.nodes(ast.Call) if (target := called(call))]

@@ -156,7 +156,7 @@ class Survey:
                 index = getter[0].args.args[-1].arg if getter[0].args.args else ""
                 is_sized = "__len__" in classes.methods(cls) and _INDEX.fullmatch(index)
                 is_sure = bool(is_sized or _DATASET.search(cls.name))
-                if not is_sure and not re.search(_OPENS, cls.source.code):
+                if not _DATASET.search(cls.name) and not re.search(_OPENS, cls.source.code):
                     continue
             is_safe = is_decorated(cls) or cls in self.made_safe
             is_safe |= bool(calls) and all(map(self.is_safe, calls))
