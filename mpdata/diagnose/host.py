@@ -26,7 +26,7 @@ import torch
 from mpdata.diagnose import settings
 from mpdata.diagnose.subject import Subject
 from mpdata.loader import starting
-from mpdata.process import descriptors, fork
+from mpdata.process import descriptors, fork, private
 from mpdata.process.registry import protect
 from mpdata.process.transfer import Undelivered
 
@@ -188,7 +188,7 @@ def _serve(subject: Subject, values: Any, work: Work, watch: Watch, pipe: Any) -
     if type(subject) is Undelivered:
         subject()
     settings.restore(values)
-    starting._is_unguarded = subject.unguarded_at is not None
+    starting.is_unguarded = subject.unguarded_at is not None
     for result in work(subject, watch):
         pipe.send(result)
     pipe.send(StopIteration)
@@ -201,18 +201,16 @@ def _detach(watch: Watch) -> None:
     output = os.open(Path(watch.folder, "output"), os.O_WRONLY | os.O_APPEND)
     if sys.platform != "win32":
         import fcntl
-        from multiprocessing import forkserver
 
         os.setsid()
         fcntl.flock(output, fcntl.LOCK_EX)
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the caller's may save a checkpoint
-        # The caller's forkserver is no child of this process, and there is no public reset.
-        vars(forkserver._forkserver).update(vars(forkserver.ForkServer()))
+        private.forget_forkserver()
         for fd in descriptors.open_files():
             with contextlib.suppress(OSError):
                 if fd > 2 and not fcntl.fcntl(fd, fcntl.F_GETFL) & (os.O_WRONLY | os.O_APPEND):
-                    fork._make_private(fd, os.lseek(fd, 0, os.SEEK_CUR))
+                    fork.make_private(fd, os.lseek(fd, 0, os.SEEK_CUR))
         threading.Thread(target=_end_with_caller, daemon=True).start()
     CALLERS_STREAMS[:] = sys.stdout, sys.stderr
     os.dup2(output, 1)

@@ -75,7 +75,7 @@ class _Trial(ForkingPickler):
         try:
             payload, outside = self.ours.pack(value)
         except TransferError as error:
-            self.last = self.ours._last
+            self.last = self.ours.last_seen
             raise error.__cause__ or error from None
         self.process.size += len(payload)
         return list, (outside,)

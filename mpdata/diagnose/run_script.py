@@ -63,8 +63,9 @@ def _main() -> None:
     import torch.utils.data
 
     from mpdata.diagnose.check import TIMEOUT, examine
-    from mpdata.diagnose.subject import Subject, unguarded_at
+    from mpdata.diagnose.subject import Subject
     from mpdata.loader.loader import DataLoader
+    from mpdata.loader.starting import unguarded_at
 
     _, result, options, script, *args = sys.argv
     start_methods, timeout = json.loads(options)

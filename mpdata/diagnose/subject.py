@@ -2,7 +2,6 @@
 
 import itertools
 import multiprocessing
-import sys
 import types
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -48,7 +47,7 @@ class Subject:
         self.is_batched = self.batch_sampler is not None
         self.methods = _methods(start_methods, getattr(loader, "multiprocessing_context", None))
         self.pickling = tuple(method for method in self.methods if method != "fork")
-        self.unguarded_at = unguarded_at()
+        self.unguarded_at = starting.unguarded_at()
 
     def parts(self) -> dict[str, Any]:
         """What goes to a worker, by the name that its attribute paths begin with."""
@@ -119,19 +118,3 @@ def _methods(chosen: Sequence[str] | str | None, context: Any) -> tuple[str, ...
     if not names:
         raise ArgumentError(f"start_methods is empty. Choose from {available}, or leave it out.")
     return tuple(sorted({one_of("start_methods", name, *available) for name in names}))
-
-
-def unguarded_at() -> tuple[str, int] | None:
-    """The script's line that is running, if a spawned process would run that line too."""
-    main = sys.modules["__main__"]
-    # multiprocessing does not import a package's __main__.py again.
-    if getattr(getattr(main, "__spec__", None), "name", "").rpartition(".")[2] == "__main__":
-        return None
-    if not starting._runs_on_import(main):
-        return None
-    line = 1
-    frame: Any = sys._getframe()
-    while frame is not None:
-        line = frame.f_lineno if frame.f_globals is vars(main) else line
-        frame = frame.f_back
-    return str(main.__file__), line

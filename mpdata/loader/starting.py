@@ -12,13 +12,13 @@ from mpdata.process import definitions, private
 # Safe to import before a fork. The forkserver gets those that this process has imported.
 PRELOADED = ("torch", "numpy.random", "h5py", "soundfile", "soxr", "PIL.Image", "simplejpeg")
 
-_is_unguarded = False
+is_unguarded = False
 
 
 @contextlib.contextmanager
 def starting(method: str) -> Iterator[None]:
     """While this is open, new processes start quickly and never run the user's loop again."""
-    global _is_unguarded
+    global is_unguarded
     if method == "forkserver":
         ours = [
             name for name in list(sys.modules) if name.startswith("mpdata.") or name in PRELOADED
@@ -28,8 +28,8 @@ def starting(method: str) -> Iterator[None]:
         multiprocessing.set_forkserver_preload(list(names))
     main = sys.modules["__main__"]
     # Once is enough: importing the script for a later, guarded loader would run this one too.
-    _is_unguarded = _is_unguarded or _runs_on_import(main)
-    if method == "fork" or not _is_unguarded:
+    is_unguarded = is_unguarded or unguarded_at() is not None
+    if method == "fork" or not is_unguarded:
         yield
         return
     # With no file to import, the script's classes and functions go by value, as a notebook's do.
@@ -42,19 +42,19 @@ def starting(method: str) -> Iterator[None]:
         sys.modules["__main__"] = main
 
 
-def _runs_on_import(main: types.ModuleType) -> bool:
-    """Whether the main script has got here outside any ``if __name__ == "__main__"``."""
-    if multiprocessing.parent_process() is not None or not getattr(main, "__file__", None):
-        return False
-    frames = []
+def unguarded_at() -> tuple[str, int] | None:
+    """The file and line at which the main script stands, if a spawned process would run it too."""
+    main = sys.modules["__main__"]
+    path = definitions.main_script()
+    if path is None or multiprocessing.parent_process() is not None:
+        return None
+    lines = []
     frame = sys._current_frames().get(threading.main_thread().ident or 0)
     while frame is not None:
         if frame.f_globals is vars(main):
-            frames.append(frame)
+            lines.append(frame.f_lineno)
         frame = frame.f_back
-    guards = definitions.main_guards(main.__file__) or []
-    return bool(frames) and not any(
-        guard.lineno <= frame.f_lineno <= (guard.end_lineno or 0)
-        for guard in guards
-        for frame in frames
-    )
+    guards = definitions.main_guards(path)
+    if any(guard.lineno <= line <= (guard.end_lineno or 0) for guard in guards for line in lines):
+        return None
+    return (path, lines[-1]) if lines else None

@@ -20,14 +20,17 @@ def in_main(definition: Any) -> bool:
     return _find(getattr(definition, "__qualname__", "<>")) is definition
 
 
-def reimported(definition: Any) -> bool:
-    """Whether a spawned process defines this again when it imports the main script."""
+def main_script() -> str | None:
+    """The file that a spawned process imports again. A notebook has none."""
     main = sys.modules["__main__"]
     module = getattr(getattr(main, "__spec__", None), "name", "")
-    # multiprocessing skips a package's __main__.py, and a notebook has no file.
-    if not in_main(definition) or module.rpartition(".")[2] == "__main__":
-        return False
-    guarded = _guarded_names(getattr(main, "__file__", None))
+    # multiprocessing skips a package's __main__.py.
+    return None if module.rpartition(".")[2] == "__main__" else getattr(main, "__file__", None)
+
+
+def reimported(definition: Any) -> bool:
+    """Whether a spawned process defines this again when it imports the main script."""
+    guarded = _guarded_names(main_script()) if in_main(definition) else None
     return guarded is not None and definition.__qualname__.partition(".")[0] not in guarded
 
 

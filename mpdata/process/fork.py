@@ -104,7 +104,7 @@ class Plan:
         self.undo()
         for fd, (position, path) in self.positions.items():
             try:
-                _make_private(fd, position)
+                make_private(fd, position)
             except OSError as error:
                 self.failure = (
                     f"Cannot open {path} ({descriptors.path_of(fd)}) again in a forked worker: "
@@ -168,7 +168,7 @@ def _reads_only(handle: Any) -> bool:
         return False
 
 
-def _make_private(fd: int, position: int) -> None:
+def make_private(fd: int, position: int) -> None:
     # On Linux this link reaches the file even after it was renamed or deleted.
     path = f"/proc/self/fd/{fd}" if sys.platform == "linux" else descriptors.path_of(fd)
     own = os.open(path, _access(fd))

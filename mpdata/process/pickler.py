@@ -43,7 +43,7 @@ class Pickler(cloudpickle.Pickler):
         self._purpose = purpose
         self._copied = copied or {}
         self._outside: list[Any] = []
-        self._last: Any = None
+        self.last_seen: Any = None
 
     def pack(self, root: Any) -> tuple[bytes, list[Any]]:
         """The pickle of ``root``, and the values left out of it."""
@@ -52,7 +52,7 @@ class Pickler(cloudpickle.Pickler):
             self.dump(root)
             return self._file.getvalue(), self._outside
         except Exception as error:
-            raise TransferError(_explain(root, self._last, error)) from error
+            raise TransferError(_explain(root, self.last_seen, error)) from error
         finally:
             self._file.seek(0)
             self._file.truncate()
@@ -61,7 +61,7 @@ class Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if value is outside:
             return NotImplemented
-        self._last = value
+        self.last_seen = value
         if (reduced := reopen.recipe(value)) is not None:
             return reduced
         if self._purpose == "launch" and _is_small_private_tensor(value):

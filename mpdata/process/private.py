@@ -25,6 +25,13 @@ def forkserver_preload() -> list[str]:
     return list(getattr(getattr(forkserver, "_forkserver", None), "_preload_modules", ["__main__"]))
 
 
+def forget_forkserver() -> None:
+    """In a forked child, let go of the parent's server, which a child cannot use."""
+    from multiprocessing import forkserver
+
+    vars(forkserver._forkserver).update(vars(forkserver.ForkServer()))
+
+
 def has_process_reducer(cls: type) -> bool:
     """Whether multiprocessing pickles the class in a way of its own, as it does a tensor."""
     from multiprocessing.reduction import ForkingPickler
