@@ -2,8 +2,9 @@
 
     python examples/quickstart.py
 
-Spawn is how workers start on Windows and macOS. The loader is torch's own, and all files are made
-in a temporary folder.
+Spawn is how workers start on Windows and macOS. Each dataset is cured in two ways: by mpdata's
+loader with the dataset untouched, and by an mpdata base class under torch's own loader. All files
+are made in a temporary folder.
 """
 
 import argparse
@@ -81,15 +82,15 @@ if __name__ == "__main__":
             return len(self.records)
 
         def __getitem__(self, i):
-            return self.records[i][1]
+            return int(self.records[i][1])
 
     class People(mpdata.ImageListDataset):
         def __getitem__(self, i):
             return super().__getitem__(i)["pid"]
 
 
-def load(dataset, workers, method):
-    loader = DataLoader(dataset, num_workers=workers, multiprocessing_context=method)
+def load(dataset, workers, method, loader_class=DataLoader):
+    loader = loader_class(dataset, num_workers=workers, multiprocessing_context=method)
     return [batch.item() for batch in loader]
 
 
@@ -124,23 +125,29 @@ def failure_of(dataset, method):
 
 def compare(title, plain, cured, expected, args):
     print(f"\n{title}", flush=True)
-    print(f"  plain:  {failure_of(plain, args.start_method) or 'works here'}", flush=True)
+    print(
+        f"  plain:             {failure_of(plain, args.start_method) or 'works here'}", flush=True
+    )
     with cured:
-        items = load(cured, args.workers, args.start_method)
-    if items != expected:
-        sys.exit(f"  mpdata: gave {items}, not {expected}")
-    print(f"  mpdata: works, {items}", flush=True)
+        for label, dataset, loader_class in [
+            ("mpdata.DataLoader:", plain, mpdata.DataLoader),
+            ("mpdata base class:", cured, DataLoader),
+        ]:
+            items = load(dataset, args.workers, args.start_method, loader_class)
+            if items != expected:
+                sys.exit(f"  {label} gave {items}, not {expected}")
+            print(f"  {label} works, {items}", flush=True)
 
 
 def main(folder):
     methods = [method for method in multiprocessing.get_all_start_methods() if method != "fork"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--start-method", choices=methods, default="spawn")
     args = parser.parse_args()
     if args.workers < 1:
         parser.error("--workers must be at least 1, since nothing fails without workers")
-    print(f"Loading with torch's DataLoader and {args.start_method} workers.")
+    print(f"Loading with {args.start_method} workers.")
 
     npz = folder / "dataset.npz"
     np.savez(npz, *(np.full(100, n, np.uint8) for n in NUMBERS))
@@ -163,6 +170,9 @@ def main(folder):
         People(records)
     except mpdata.RecordError as error:
         print(f"RecordError: {error}")
+
+    print("\nTo cure your own script, change one line:")
+    print("-from torch.utils.data import DataLoader\n+from mpdata import DataLoader")
 
 
 if __name__ == "__main__":

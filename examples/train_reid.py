@@ -19,7 +19,6 @@ import torch
 from PIL import Image, ImageDraw
 from torch import nn
 from torch.nn import functional as F
-from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 import mpdata
@@ -118,8 +117,8 @@ def run(args, data):
         options.update(multiprocessing_context=args.start_method, persistent_workers=True)
     batch_size = min(args.batch_size, args.instances * train.num_pids)
     sampler = mpdata.IdentitySampler(train, batch_size, args.instances, seed=args.seed)
-    train_loader = DataLoader(train, batch_sampler=sampler, **options)
-    test_loader = DataLoader(query + gallery, batch_size, **options)
+    train_loader = mpdata.DataLoader(train, batch_sampler=sampler, **options)
+    test_loader = mpdata.DataLoader(query + gallery, batch_size, **options)
 
     net = Net(train.num_pids).to(args.device, memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(net.parameters())

@@ -19,7 +19,7 @@ import soundfile
 import torch
 from torch import nn
 from torch.nn import functional as F
-from torch.utils.data import DataLoader, Subset
+from torch.utils.data import Subset
 from tqdm import tqdm
 
 import mpdata
@@ -153,7 +153,7 @@ def spectral_loss(fake, real):
 def validate(generator, dataset, device):
     """The mean error of the log mels of whole clips, and the last clip that was made."""
     errors = []
-    for mel, audio in DataLoader(dataset):
+    for mel, audio in mpdata.DataLoader(dataset):
         fake = generator(mel.to(device), audio.shape[-1]).cpu()
         errors.append(F.l1_loss(log_mel(fake), log_mel(audio)).item())
     return np.mean(errors), fake.flatten().numpy()
@@ -222,7 +222,7 @@ def main():
     # Threads that compete with the workers for a core slow every step down.
     torch.set_num_threads(max(1, torch.get_num_threads() - args.workers))
     training, validation = make_datasets(args)
-    loader = DataLoader(
+    loader = mpdata.DataLoader(
         training,
         args.batch_size,
         shuffle=True,

@@ -9,8 +9,9 @@ def test_each_case_fails_plain_then_works_and_leaves_no_files(tmp_path):
     assert re.match(r"TypeError: cannot pickle .*BufferedReader", open_file)
     assert re.match(r"KeyError: '__[gs]etstate__'", dot_dict)
     assert re.match(r"AttributeError: .*'PlainPeople'", notebook)
-    cured = re.findall(r"mpdata: works, (.*)", result.stdout)
-    assert cured == ["[0, 1, 2, 3]", "[0, 10, 20, 30]", "[0, 1, 2, 3]"]
+    for cure in ("mpdata.DataLoader", "mpdata base class"):
+        cured = re.findall(rf"{cure}: works, (.*)", result.stdout)
+        assert cured == ["[0, 1, 2, 3]", "[0, 10, 20, 30]", "[0, 1, 2, 3]"]
     assert "RecordError: 4 of 4" in result.stdout
     assert "Traceback" not in result.stderr
     assert not list(tmp_path.iterdir())
