@@ -72,6 +72,10 @@ def attributes(cls: Any) -> dict[str, list[Binding]]:
         for (scope, name), found in names.bindings(current.source).items():
             if name.startswith("self.") and name.count(".") == 1 and scope.scope is current:
                 table[name[5:]] += found
+        for method in current.body:
+            if "cached_property" in map(names.last_name, getattr(method, "decorator_list", [])):
+                returns = [node for node in names.within(method) if isinstance(node, ast.Return)]
+                table[method.name] += [Binding(node, node.value) for node in returns if node.value]
     return dict(table)
 
 
@@ -79,6 +83,22 @@ def uses(cls: Any, attribute: str) -> list[Any]:
     """Every ``self.attribute`` in the class and its ancestors."""
     nodes = (node for current in lineage(cls) for node in names.within(current))
     return [node for node in nodes if own_attribute(node) == attribute]
+
+
+def outside_uses(cls: Any, attribute: str) -> list[Any]:
+    """What may be the same attribute, in a subclass or on an instance, in any checked file."""
+    return [
+        node
+        for source in cls.source.project.mentioning(rf"\.{attribute}\b")
+        for node in source.nodes(ast.Attribute)
+        if node.attr == attribute and _may_be_on(cls, node)
+    ]
+
+
+def _may_be_on(cls: Any, node: Any) -> bool:
+    if own_attribute(node):
+        return owner(node) is not None and cls in lineage(owner(node))[1:]
+    return not names.qualified(node)  # else it belongs to a module
 
 
 def reached(cls: Any, entries: Iterable[str]) -> list[Any]:

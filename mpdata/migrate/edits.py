@@ -133,7 +133,7 @@ def _place(node: Any, cell: Cell) -> tuple[str, int, int]:
 
 
 def _add_import(code: str) -> str:
-    """Put the import after those at the top, and so after a docstring and ``__future__``."""
+    """Put the import after those at the top, and so after what sets up their path or threads."""
     import libcst as cst
 
     def is_heading(line: Any) -> bool:
@@ -148,6 +148,13 @@ def _add_import(code: str) -> str:
 
     module = _parse_exactly(code)
     head = list(itertools.takewhile(is_heading, module.body))
+    for count, line in enumerate(module.body, 1):
+        if isinstance(line, cst.ClassDef | cst.FunctionDef) or "mpdata." in module.code_for_node(
+            line
+        ):
+            break
+        if count > len(head) and is_heading(line) and not isinstance(line.body[0], cst.Expr):
+            head = list(module.body[:count])
     rest = list(module.body[len(head) :])
     if not head and not rest[0].leading_lines:
         rest[0] = rest[0].with_changes(leading_lines=[cst.EmptyLine(), cst.EmptyLine()])

@@ -183,20 +183,22 @@ def _exported(alias: Any) -> list[Binding]:
 
 
 def _passed(parameter: Any) -> Iterator[Any]:
-    """A parameter's default, and what each call in the checked files gives for it."""
+    """What each call in the checked files gives for a parameter, or else its default."""
     function, spec = parameter.scope, parameter.parent
     ordered = [*spec.posonlyargs, *spec.args]
     defaults = dict(zip(ordered[::-1], spec.defaults[::-1], strict=False))
     defaults.update(zip(spec.kwonlyargs, spec.kw_defaults, strict=True))
-    yield defaults.get(parameter)
-    if parameter.arg in ("self", "cls") or isinstance(function, ast.Lambda):
-        return
-    for call in _callers(function):
+    is_opaque = parameter.arg in ("self", "cls") or isinstance(function, ast.Lambda)
+    callers = [] if is_opaque else _callers(function)
+    if not callers:
+        yield defaults.get(parameter)
+    for call in callers:
         is_bound = ordered and ordered[0].arg in ("self", "cls")
         explicit = call.args and names.dotted(call.args[0]) == "self"
         skipped = 1 if is_bound and not explicit else 0
         position = ordered.index(parameter) - skipped if parameter in ordered else None
-        yield names.argument(call, parameter.arg, position)
+        given = names.argument(call, parameter.arg, position)
+        yield given if given and not isinstance(given, ast.Starred) else defaults.get(parameter)
 
 
 @remembered
@@ -205,11 +207,12 @@ def _callers(function: Any) -> list[Any]:
     name = function.scope.name if is_init else function.name
     found = []
     for source in dict.fromkeys(
-        [function.source, *function.source.project.mentioning(rf"{name}\(")]
+        [function.source, *function.source.project.mentioning(rf"{name}([()]|\s+as\s)")]
     ):
         # To resolve every call would load every module that the file imports.
         heirs = [cls.name for cls in source.nodes(ast.ClassDef)] if is_init else []
-        wanted = {name, function.name, *heirs}
+        aliases = [alias.asname for alias in source.nodes(ast.alias) if alias.name == name]
+        wanted = {name, function.name, *heirs, *aliases}
         for call in source.nodes(ast.Call):
             target = called(call) if names.last_name(call.func) in wanted else None
             if is_init and isinstance(target, ast.ClassDef):

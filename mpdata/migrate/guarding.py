@@ -11,7 +11,7 @@ from mpdata.migrate.edits import Edit
 
 # Calls that set up the process, which a worker needs as much as its parent does.
 _SETUP = re.compile(
-    r"sys\.path|os\.environ|warnings\.|.*\.(set_default_\w+|register\w*|use)$|PIL\."
+    r"sys\.path|os\.environ|warnings\.|.*\.(set_(default|sharing)_\w+|register\w*|use)$|PIL\."
 )
 _IMPORTS = (ast.Import, ast.ImportFrom)
 # What would come out otherwise in each worker than it did in the parent.
@@ -43,6 +43,9 @@ def _to_guard(source: Any, starts: list[Any]) -> list[Any]:
         return []
     if any(isinstance(node, names.DEFINITIONS) for s in starts for node in names.within(s)):
         return []  # under the guard, a worker would not find it
+    imported = [node for s in starts for node in names.within(s) if isinstance(node, ast.alias)]
+    if needed & {alias.asname or alias.name.partition(".")[0] for alias in imported}:
+        return []
     # Constants that follow what stays may stay too, for whoever imports them.
     for before, statement in zip([None, *body], body, strict=False):
         is_constant = isinstance(statement, ast.Assign) and not names.calls(statement)

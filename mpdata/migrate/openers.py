@@ -23,6 +23,7 @@ FILE = Kind("file", True)
 LMDB = Kind("LMDB environment", True, False, parts=("begin", "cursor", "open_db"))
 TRANSACTION = Kind("LMDB transaction", seeks=False)
 SQLITE = Kind("SQLite connection", True, parts=("cursor", "execute"))
+VIDEO = Kind("video reader")
 
 _KINDS = {
     "h5py.File": HDF5,
@@ -37,7 +38,7 @@ _KINDS = {
     "lmdb.open lmdb.Environment": LMDB,
     "sqlite3.connect": SQLITE,
     "mmap.mmap": Kind("memory map", seeks=False),
-    "cv2.VideoCapture decord.VideoReader av.open imageio.get_reader": Kind("video reader"),
+    "cv2.VideoCapture decord.VideoReader av.open imageio.get_reader": VIDEO,
     "tables.open_file tables.File pandas.HDFStore": Kind("HDF5 file", parts=("root", "get_node")),
     "netCDF4.Dataset": Kind("netCDF file"),
     "rasterio.open osgeo.gdal.Open gdal.Open openslide.OpenSlide openslide.open_slide": Kind(
@@ -61,12 +62,17 @@ def kind_of(node: Any) -> Kind | None:
     if names.is_mpdata(node.func, "lazy"):
         return None
     kind = KINDS.get(names.qualified(node.func))
+    if kind is None and names.qualified(node.func).endswith((".VideoCapture", ".VideoReader")):
+        return None if names.definition(node.func) else VIDEO  # many libraries copy these two
     if kind is None and names.last_name(node.func) == "open":
-        made = [
-            v for v in flow.values(getattr(node.func, "value", None)) if isinstance(v, ast.Call)
-        ]
-        return FILE if any(names.qualified(v.func) == "pathlib.Path" for v in made) else None
+        return FILE if any(map(_is_path, flow.values(getattr(node.func, "value", None)))) else None
     return kind
+
+
+def _is_path(node: Any) -> bool:
+    if isinstance(node, ast.BinOp):
+        return isinstance(node.op, ast.Div)  # no number has an open()
+    return isinstance(node, ast.Call) and names.qualified(node.func) == "pathlib.Path"
 
 
 def writes(call: Any) -> bool:
@@ -121,6 +127,27 @@ def loaded_kind(call: Any, uses: list[Any]) -> tuple[Kind | None, bool]:
             if keyed or names.last_name(use) in ("files", "keys"):
                 return NPZ, names.argument(call, "allow_pickle") is None
     return (MAPPED if any(flow.constants(names.argument(call, "mmap_mode", 1))) else None), False
+
+
+def is_read_in_order(kind: Kind, uses: list[Any]) -> bool:
+    """Whether each read goes on from the last, so that a handle per worker would repeat rows."""
+    if not kind.seeks or kind is SQLITE:
+        return False
+    done = {names.last_name(use.parent) for use in uses}
+    for use in (use for use in uses if isinstance(use.parent.parent, ast.Call)):
+        is_whole = names.last_name(use.parent) == "read" and not use.parent.parent.args
+        if names.last_name(use.parent) == "read" and kind is not VIDEO:
+            is_by_name = kind.label == "zip file"
+            done.add("whole" if is_whole or is_by_name else "next")
+    done |= {names.last_name(getattr(use.parent, "func", None)) for use in uses}
+    onward = {"readline", "__next__", "next", "grab", *["read"] * (kind is VIDEO)}
+    return bool(done & onward) and not done & {"seek", "set", "setpos", "rewind"}
+
+
+IN_ORDER = (
+    "It is read in order, so a handle per worker would repeat rows. Go to the row of the index "
+    "in __getitem__, then keep {}."
+)
 
 
 def suits_lazy(call: Any, uses: list[Any]) -> bool:

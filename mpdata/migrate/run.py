@@ -13,7 +13,7 @@ from mpdata.migrate import edits
 from mpdata.migrate.edits import Fault
 from mpdata.migrate.findings import ERROR, NOTE, WARNING, Finding
 from mpdata.migrate.rules import RULES
-from mpdata.migrate.sources import Project, Source
+from mpdata.migrate.sources import Problem, Project, Source
 from mpdata.migrate.survey import Survey
 from mpdata.process.atomic import replacing
 
@@ -97,10 +97,11 @@ def _check(paths: list[str]) -> Result:
     for fault in sorted(
         found, key=lambda f: ([ERROR, WARNING, NOTE].index(f.severity), not f.edit)
     ):
-        if not fault.node.source.ignores(fault.node.lineno, fault.code):
+        if not fault.node.source.ignores(fault.node, fault.code):
             worst.setdefault((fault.node, fault.code), fault)
     findings = {_finding(fault): fault for fault in worst.values()}
-    curable = {k: f for k, f in findings.items() if f.edit and f.edit.node.source in checked}
+    editable = {source for source in checked if not any(p.was_checked for p in source.problems)}
+    curable = {k: f for k, f in findings.items() if f.edit and f.edit.node.source in editable}
     unparsed = [finding for source in project.sources for finding in _unparsed(source)]
     return Result(len(checked), sorted([*findings, *unparsed], key=_order), curable)
 
@@ -115,20 +116,22 @@ def _finding(fault: Fault) -> Finding:
 def _unparsed(source: Source) -> list[Finding]:
     if "tree" not in vars(source):
         source.parse()  # and let go of it: no rule had a use for this file
-    fix = "Repair it so that Python {}.{} can read it, or leave it out.".format(*sys.version_info)
-    return [
-        Finding(
-            "MP100",
-            WARNING if cell else ERROR,  # a notebook still runs without its scratch cells
-            source.path,
-            f"This {'cell' if cell else 'file'} was not checked: {reason}.",
-            fix,
-            source.path,
-            line,
-            cell,
-        )
-        for cell, line, reason in source.problems
-    ]
+    return [_unparsed_finding(source.path, problem) for problem in source.problems]
+
+
+def _unparsed_finding(path: str, problem: Problem) -> Finding:
+    what, python = "cell" if problem.cell else "file", "Python {}.{}".format(*sys.version_info)
+    reason = problem.reason.rstrip(".")
+    message = f"This {what} was not checked: {reason}{'' if reason.endswith('?') else '.'}"
+    fix = f"Repair it so that {python} can read it, or leave it out."
+    if problem.was_checked:
+        message = f"This {what} cannot run or be migrated: async is a keyword since Python 3.7."
+        fix = "Write non_blocking= for async=."
+    elif problem.is_syntax and not reason.startswith("Missing parentheses"):  # that is Python 2
+        message += f" Its syntax may be newer than {python}, which runs mpdata."
+        fix = "Run mpdata with the Python that runs this code, or repair it, or leave it out."
+    severity = WARNING if problem.cell else ERROR  # a notebook still runs without its scratch cells
+    return Finding("MP100", severity, path, message, fix, path, problem.line, problem.cell)
 
 
 def _order(finding: Finding) -> tuple[str, int, int, str]:

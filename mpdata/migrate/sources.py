@@ -10,7 +10,7 @@ import tokenize
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from mpdata.errors import ArgumentError
 from mpdata.migrate import notebooks
@@ -18,6 +18,10 @@ from mpdata.migrate import notebooks
 SUFFIXES = (".py", ".pyw", ".ipynb")
 LARGEST = {False: 5_000_000, True: 200_000_000}  # bytes of a script, and of a notebook
 _SKIPPED = ("__pycache__", "site-packages", "node_modules")
+# Codecs such as future_fstrings only backport syntax: the text is UTF-8.
+_BACKPORT = re.compile(rb"(coding[:=][ \t]*)future[-_]\w+")
+# A keyword since Python 3.7, and all that keeps much older torch code from parsing.
+_OLD_ASYNC = re.compile(r"\basync(?=\s*=[^=])")
 _IGNORE = re.compile(r"#\s*mpdata:\s*ignore(?:\[([^\]]*)\])?")
 
 
@@ -34,19 +38,27 @@ class Cell:
         return re.split(r"\r\n|\r|\n", self.code)
 
 
+class Problem(NamedTuple):
+    cell: int | None
+    line: int
+    reason: str
+    is_syntax: bool = False
+    was_checked: bool = False
+
+
 class Source:
     """One file. What keeps it, or a cell of it, from parsing is in ``problems``."""
 
     def __init__(self, path: str, project: "Project") -> None:
         self.path, self.project = path, project
         self.is_notebook = path.endswith(".ipynb")
-        self.problems: list[tuple[int | None, int, str]] = []  # cell, line and reason
+        self.problems: list[Problem] = []
         self.cells: list[Cell] = []
         self.data, self.encoding = b"", "utf-8"
         try:
             self._read()
         except (OSError, ValueError, SyntaxError, LookupError, RecursionError) as error:
-            self.problems.append((None, 1, getattr(error, "strerror", None) or str(error)))
+            self.problems.append(Problem(None, 1, getattr(error, "strerror", None) or str(error)))
         self.code = "\n".join(cell.code for cell in self.cells)
 
     def _read(self) -> None:
@@ -56,7 +68,8 @@ class Source:
             raise ValueError(f"it is over {LARGEST[self.is_notebook] // 10**6} MB")
         with open(self.path, "rb") as file:
             self.data = file.read()
-        self.encoding = tokenize.detect_encoding(io.BytesIO(self.data).readline)[0]
+        declared = _BACKPORT.sub(rb"\1utf-8", self.data)
+        self.encoding = tokenize.detect_encoding(io.BytesIO(declared).readline)[0]
         text = self.data.decode(self.encoding)
         cells: Any = notebooks.code_cells(text) if self.is_notebook else {None: text}
         self.cells = [Cell(number, code) for number, code in cells.items()]
@@ -66,10 +79,16 @@ class Source:
         body, offset = [], 0
         for cell in list(self.cells):
             try:
-                tree = _parse_cell(cell)
+                tree: ast.Module | None = _parse_cell(cell)
             except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
                 reason = getattr(error, "msg", None) or str(error) or "it is nested too deeply"
-                self.problems.append((cell.number, getattr(error, "lineno", None) or 1, reason))
+                line, is_syntax = (
+                    getattr(error, "lineno", None) or 1,
+                    isinstance(error, SyntaxError),
+                )
+                tree = _parse_old(cell.code) if is_syntax else None
+                self.problems.append(Problem(cell.number, line, reason, is_syntax, bool(tree)))
+            if tree is None:
                 self.cells.remove(cell)
                 continue
             cell.offset = offset
@@ -104,10 +123,11 @@ class Source:
         cell = next(cell for cell in reversed(self.cells) if cell.offset < line)
         return cell, line - cell.offset
 
-    def ignores(self, line: int, code: str) -> bool:
-        cell, line = self.locate(line)
-        match = _IGNORE.search(cell.lines[line - 1])
-        return match is not None and (match[1] is None or code in re.findall(r"\w+", match[1]))
+    def ignores(self, node: Any, code: str) -> bool:
+        # A formatter that splits a long call leaves the comment on its last line.
+        ends: list[Any] = [node.lineno, node.end_lineno if type(node) is ast.Call else node.lineno]
+        found = (_IGNORE.search(cell.lines[line - 1]) for cell, line in map(self.locate, ends))
+        return any(m and (m[1] is None or code in re.findall(r"\w+", m[1])) for m in found)
 
 
 SCOPES = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
@@ -117,6 +137,13 @@ def parse(code: str) -> ast.Module:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # such as invalid escapes, which are not ours to report
         return ast.parse(code)
+
+
+def _parse_old(code: str) -> ast.Module | None:
+    try:
+        return parse(_OLD_ASYNC.sub("asyn_", code)) if _OLD_ASYNC.search(code) else None
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
 
 
 def _parse_cell(cell: Cell) -> ast.Module:

@@ -79,14 +79,42 @@ def as_loader(call: Any) -> Loader | None:
         return None
     count = names.argument(call, "num_workers", 5)
     if count is None:
-        workers = None if any(keyword.arg is None for keyword in call.keywords) else 0
+        counts = [n for given in call.keywords if given.arg is None for n in _counts(given.value)]
     else:
-        found = [v for v in flow.values(count) if not isinstance(v, ast.alias)]
-        known = {v.value if isinstance(v, ast.Constant) else None for v in found}
-        workers = only if len(known) == 1 and isinstance(only := known.pop(), int) else None
+        counts = [count]
+    known = {number for count in counts for number in _numbers(count)} or {0}
+    workers = only if len(known) == 1 and isinstance(only := known.pop(), int) else None
     forks = "fork" in flow.texts(names.argument(call, "multiprocessing_context"))
     forks |= bool(re.search(r"set_start_method\(\s*.fork\b", call.source.code))  # type: ignore[attr-defined]
     return Loader(call, workers, any(kind.startswith("mpdata.") for kind in kinds), forks)
+
+
+def _numbers(count: Any) -> list[Any]:
+    found = [value for value in flow.values(count) if not isinstance(value, ast.alias)]
+    return [value.value if isinstance(value, ast.Constant) else None for value in found] or [None]
+
+
+def _counts(options: Any) -> list[Any]:
+    """What ``**options`` may give as ``num_workers``. None stands for what the source hides."""
+    found = flow.reaching(options) if isinstance(options, ast.Name) else []
+    if not found or any(binding.inside or binding.steps for binding in found):
+        return [None]
+    if re.search(
+        rf"\b{options.id}\.(update|setdefault)\(|\b{options.id} *\|=", options.source.code
+    ):
+        return [None]
+    counts = []
+    for table in (binding.value for binding in found):
+        if isinstance(table, ast.Dict):
+            keys, values = [getattr(key, "value", None) for key in table.keys], table.values
+        elif isinstance(table, ast.Call) and names.dotted(table.func) == "dict" and not table.args:
+            keys, values = [given.arg for given in table.keywords], names.arguments(table)
+        else:
+            return [None]
+        if not all(isinstance(key, str) for key in keys):
+            return [None]
+        counts += [value for key, value in zip(keys, values, strict=True) if key == "num_workers"]
+    return counts
 
 
 def is_dataset(cls: Any) -> bool:
@@ -172,9 +200,9 @@ class Survey:
         seen, parts = {(item.cls, item.dataset) for item in found}, set()
         for item in found:
             for _, _, origin in item.held() if item.is_sure else ():
-                if origin.steps or not isinstance(origin.node, ast.Call):
-                    continue
-                cls = names.definition(origin.node.func)
+                maker = getattr(origin.node, "func", None)
+                maker = maker or getattr(origin.node, "annotation", None)
+                cls = names.definition(maker) if maker and not origin.steps else None
                 if isinstance(cls, ast.ClassDef) and (cls, item.dataset) not in seen:
                     seen.add((cls, item.dataset))
                     parts.add(cls)

@@ -52,6 +52,27 @@ PROGRAMS = {
             "assert isinstance(self.f, h5py.File)\nreturn self.f['x'][i]",
         ),
     ),
+    "handed_on": (
+        "@mpdata",
+        dataset(
+            "self.store = h5py.File('x.h5')",
+            "return self.store['x'][i]",
+            after="assert isinstance(Rows(None).store, h5py.File)",
+        ),
+    ),
+    "property": (
+        "lazy(h5py.File",
+        "import functools\n"
+        + dataset(
+            item="return self.f['x'][i]",
+            more="@functools.cached_property\ndef f(self):\n    return h5py.File('x.h5')",
+        ),
+    ),
+    "reader": (
+        "@mpdata.worker_safe\nclass Reader",
+        "class Reader:\n    def __init__(self):\n        self.x = h5py.File('x.h5')['x']\n"
+        + dataset("self.reader = Reader()", "return self.reader.x[i]"),
+    ),
     "function": ("@mpdata", dataset("self.f = lambda i: i + 10", "return self.f(i)")),
     "alias": (
         "except",
@@ -182,6 +203,33 @@ def test_guard_keeps_the_names_that_another_module_imports(tmp_path):
     assert "\nSIZE = int('4')\nif __name__" in (tmp_path / "train.py").read_text()
 
 
+def test_import_goes_after_what_sets_up_the_other_imports(tmp_path):
+    head = "import os\nos.environ['OMP_NUM_THREADS'] = '1'\n" + IMPORTS
+    write(tmp_path, {"a.py": head + dataset("self.f = h5py.File(path)") + "import json\n"})
+    assert migrate(tmp_path) == []
+    assert (tmp_path / "a.py").read_text().startswith(head + "import mpdata\nclass")
+
+
+def test_file_that_cannot_run_is_checked_but_not_rewritten(tmp_path):
+    source = IMPORTS + dataset("self.f = h5py.File(path)", after="x.cuda(async=True)")
+    write(tmp_path, {"a.py": source, "b.py": "def f[T = int](x: T) -> T: yield from"})
+    left = migrate(tmp_path)
+    assert [finding.code for finding in left] == ["MP101", "MP100", "MP100"]
+    assert "non_blocking" in left[1].fix and "may be newer than Python" in left[2].message
+    assert (tmp_path / "a.py").read_text() == source
+
+
+@pytest.mark.parametrize(("given", "is_changed"), [("Other()", False), ("build()", True)])
+def test_notebook_class_is_changed_only_if_workers_may_get_it(given, is_changed, tmp_path):
+    write(tmp_path, {"other.py": "class Other: pass"})
+    cells = [IMPORTS + "import torch\nfrom other import Other", dataset()]
+    cells.append(f"torch.utils.data.DataLoader({given}, num_workers=2)")
+    cells = [nbformat.v4.new_code_cell(cell) for cell in cells]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "a.ipynb")
+    assert migrate(tmp_path) == []
+    assert ("worker_safe" in (tmp_path / "a.ipynb").read_text()) == is_changed
+
+
 LOOP = "for row in torch.utils.data.DataLoader(Rows(''), num_workers=2): pass"
 
 
@@ -195,6 +243,16 @@ LOOP = "for row in torch.utils.data.DataLoader(Rows(''), num_workers=2): pass"
         "X = np.random.rand(4)\n" + dataset(item="return X[i]", after=LOOP),
         "LOG = open('log', 'w')\n" + dataset(item="LOG.write('x')", after=LOOP),
         dataset(item="return row", after=LOOP),
+        dataset("self.f = open(path)", "return self.f.readline()"),
+        dataset("self.f = open(path)", "return next(self.f)"),
+        dataset("self.f = cv2.VideoCapture(path)", "return self.f.read()"),
+        "F = open('a', 'rb')\n" + dataset(item="return F.read(8)"),
+        "import sqlite3\n"
+        + dataset("self.c = sqlite3.connect(path).execute('...')", "return self.c.fetchone()"),
+        CONFIG.format(ALIAS) + "try:\n    rate = Config().rate\nexcept KeyError:\n    rate = 1\n",
+        dataset(
+            item="return json.loads(i)", after=f"try:\n    import json\n    {LOOP}\nfinally: 1"
+        ),
     ],
 )
 def test_what_no_small_edit_cures_is_listed_and_untouched(source, tmp_path):

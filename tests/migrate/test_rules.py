@@ -9,6 +9,11 @@ from tests.migrate.checking import IMPORTS, dataset, found_and_marked
 H5 = "self.f = h5py.File(path)"
 ON_FIRST_USE = "if self.f is None:\n    self.f = h5py.File(self.path){}\nreturn self.f['x'][i]"
 STREAM = "class Rows(IterableDataset):\n    def __iter__(self):{}\n        {}\n"
+DEFAULT = """
+class Rows(Dataset):
+    def __init__(self, change=lambda x: x):{}
+        self.change = change
+"""
 REID = """
 from torchreid.data import ImageDataset
 class People(ImageDataset):
@@ -53,6 +58,7 @@ NEAR_MISSES = {
         dataset(H5, after="rows = Rows('a')\nlist(mpdata.DataLoader(rows, num_workers=2))"),
         dataset(H5, more="def __getstate__(self):\n    return {}"),
         dataset(H5 + "  # mpdata: ignore[MP102, MP101]"),
+        dataset("self.f = h5py.File(\n    path\n)  # mpdata: ignore[MP101]"),
         dataset("self.f = open(path)", head="from mine import open\nclass Rows(Dataset):"),
         "class Log:\n    def __init__(self):\n        self.f = open('log')\n",
     ],
@@ -71,6 +77,8 @@ NEAR_MISSES = {
         dataset(item="return (lambda x: x)(i)"),
         dataset("self.f = lambda x: x", head="class Rows(mpdata.LazyFileDataset):"),
         "DataLoader([], collate_fn=lambda rows: rows)",
+        DEFAULT.format("") + "Rows(abs)",
+        "more = dict(num_workers=0)\nDataLoader([], collate_fn=lambda rows: rows, **more)",
         "mpdata.DataLoader([], num_workers=2, collate_fn=lambda rows: rows)",
         "DataLoader([], num_workers=2, collate_fn=lambda r: r, multiprocessing_context='fork')",
         "def join(rows): pass\nDataLoader([], num_workers=2, collate_fn=join)",
@@ -93,6 +101,7 @@ NEAR_MISSES = {
     "MP107": [
         main("for batch in DataLoader([], num_workers=2): pass"),
         "for batch in DataLoader([]): pass",
+        "more = {'batch_size': 2}\nfor batch in DataLoader([], **more): pass",
         "N = 0\nfor batch in DataLoader([], num_workers=N): pass",
         "loader = DataLoader([], num_workers=2)\nprint(len(loader))",
         "for batch in mpdata.DataLoader([], num_workers=2): pass",
@@ -127,6 +136,8 @@ NEAR_MISSES = {
     ],
     "MP112": [
         dataset("self.rows = list(row for row in path)"),
+        dataset("self.rows = list(path.itertuples(name=None))"),
+        dataset("self.rows = [row.name for row in path.itertuples()]"),
         dataset("self.lock = mpdata.lazy(threading.Lock)"),
         dataset("self.lock = threading.Lock()", more="def __getstate__(self):\n    return {}"),
     ],
@@ -151,6 +162,8 @@ OPENERS = [
     "lmdb.open(path).begin()",
     "sqlite3.connect(path).cursor()",
     "cv2.VideoCapture(path)",
+    "torch.video.VideoReader(path)",
+    "(path / 'rows.txt').open()",
     "[h5py.File(p) for p in path]",
     "{p: h5py.File(p)['x'] for p in path}",
     "mpdata.lazy(h5py.File, path)['x']",
@@ -181,6 +194,47 @@ HITS = [
         "rows.py": IMPORTS + dataset("self.x = path"),
         "train.py": "import h5py, rows\nrows.Rows(h5py.File('a')['x'])  # MP101",
     },
+    {
+        "rows.py": IMPORTS + dataset("self.x = path"),
+        "train.py": "import h5py\nfrom rows import Rows as R\nR(h5py.File('a')['x'])  # MP101",
+    },
+    """
+    class Store:
+        def __init__(self):
+            self.db = sqlite3.connect("a")  # MP101
+    class Rows(Dataset):
+        def __init__(self, store: Store):
+            self.store = store
+    """,
+    """
+    class Archives:
+        opened = {}
+        @staticmethod
+        def get(path):
+            table = Archives.opened
+            if path not in table:
+                table[path] = zipfile.ZipFile(path)  # MP102?
+            return table[path]
+    def fetch(name):
+        return Archives.get("a.zip").read(name)
+    class Rows(Dataset):
+        def __init__(self, read=fetch):
+            self.read = read
+        def __getitem__(self, i):
+            return self.read(i)
+    """,
+    dataset(
+        item="return self.f['x'][i]",
+        more="@cached_property\ndef f(self):\n    return h5py.File('a')  # MP103?",
+    ),
+    DEFAULT.format("  # MP104") + "Rows(abs), Rows()",
+    "more = {'num_workers': 2}\nlist(DataLoader([], **more))  # MP107",
+    "more = {}\nmore['num_workers'] = 2\nlist(DataLoader([], **more))  # MP107",
+    "more = {}\nmore.update(num_workers=2)\nlist(DataLoader([], **more))  # MP107",
+    STREAM.format("  # MP109?", "yield from range(9)") + "DataLoader(Rows())",
+    dataset("self.rows = [row for row in path.itertuples()]  # MP112"),
+    {"a.py": "# coding: future_fstrings\n" + IMPORTS + dataset(H5 + "  # MP101")},
+    dataset(H5 + "  # MP101", after="x.cuda(async=True)  # MP100"),
     "F = zipfile.ZipFile('a')  # MP102\n" + dataset(item="return F.read(i)"),
     "F = h5py.File('a')  # MP102?\n" + dataset(item="return F['x'][i]"),
     dataset(item="return self.f.read()", more="f = open('a')  # MP102"),

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from mpdata.migrate import classes, names
+from mpdata.migrate import classes, flow, names
 from mpdata.migrate.edits import Edit, Fault
 from mpdata.migrate.findings import ERROR, WARNING
 from mpdata.migrate.survey import Survey
@@ -43,6 +43,8 @@ def _judge(cls: Any, value: Any, severity: str) -> Iterator[Fault]:
 
     def fault(what: str, fix: str, edit: Edit | None = None, level: str = severity) -> Fault:
         node = value if isinstance(value, ast.FunctionDef) else value.parent
+        if edit and (place := _catcher(cls)):
+            edit, fix = None, f"{fix} Then catch that too at {place}, which expects KeyError."
         return Fault("MP106", level, node, where, f"{where} {what}.", fix, edit)
 
     wrong = "for a missing name, which breaks pickle, deepcopy and hasattr"
@@ -76,6 +78,24 @@ def _judge(cls: Any, value: Any, severity: str) -> Iterator[Fault]:
             yield fault(f"raises KeyError {wrong}", _FIX, Edit(value, _catch) if is_block else None)
         elif len(value.body) == 1 and "get" in names.words(value) and not handles_state:
             yield fault(silent, _FIX_SPECIAL, level=WARNING)
+
+
+def _catcher(cls: Any) -> str:
+    """The place of a ``try`` that may count on the KeyError of a missing attribute, or ""."""
+    for source in cls.source.project.mentioning(r"except.*KeyError"):
+        for handler in source.nodes(ast.ExceptHandler):
+            caught = names.words(handler.type) if handler.type else set()
+            if "KeyError" not in caught or "AttributeError" in caught:
+                continue
+            inside = [node for line in handler.parent.body for node in names.within(line)]
+            read: list[Any] = [node for node in inside if isinstance(node, ast.Attribute)]
+            has_other_cause = any(isinstance(node, ast.Subscript | ast.Call) for node in inside)
+            read = [node for node in read if getattr(node.parent, "func", None) is not node]
+            read = [node for node in read if isinstance(node.ctx, ast.Load)]
+            kinds = [kind for node in read for kind in flow.instances(node.value)]
+            if (read and not has_other_cause) or any(cls in classes.lineage(k) for k in kinds):
+                return f"{source.path}:{source.locate(handler.lineno)[1]}"
+    return ""
 
 
 def _is_bare_lookup(node: Any, name: str) -> bool:

@@ -159,13 +159,21 @@ def _is_cached(cls: Any, attribute: str) -> bool:
         for node in stores
         for inner in names.within(node.scope)
     )
-    return returns_early or any(map(_branch, [*stores, *callers]))
+    is_property = any(isinstance(node, ast.Return) for node in stores)
+    return is_property or returns_early or any(map(_branch, [*stores, *callers]))
+
+
+def _keeps_query(item: Carried, attribute: str) -> bool:
+    """Whether a method may read a cursor that another has run: a reopened one has no rows."""
+    uses = [use for use in classes.uses(item.cls, attribute) if isinstance(use.ctx, ast.Load)]
+    running = {use.scope for use in uses if names.last_name(use.parent).startswith("execute")}
+    return any(use.scope not in running and names.last_name(use.parent) != "close" for use in uses)
 
 
 def _cure(
     item: Carried, call: Any, kept: list[Any], uses: list[Any], kind: Kind, reopens: bool
 ) -> tuple[Edit | None, str]:
-    _, binding, origin = kept[0]
+    attribute, binding, origin = kept[0]
     if kind is openers.TRANSACTION:
         return None, (
             "Keep only the environment, as mpdata.lazy(lmdb.open, path, readonly=True, lock=False),"
@@ -173,6 +181,10 @@ def _cure(
         )
     opener = ast.unparse(call.args[0] if _is_lazy(call) else call.func)
     lazily = f"mpdata.lazy({opener}, ...)"
+    if kind is openers.SQLITE and any(_keeps_query(item, name) for name, _, o in kept if o.steps):
+        return None, f"Keep only {lazily}, and run each query where its rows are read."
+    if openers.is_read_in_order(kind, uses):
+        return None, openers.IN_ORDER.format(lazily)
     is_direct = len(kept) == 1 and not origin.steps and call in names.within(binding.value)
     # A stand-in opens afresh, so it would lose what __init__ has read past or set up.
     is_prepared = (kind in (openers.FILE, openers.SQLITE) or not kind.reopens) and any(
@@ -181,7 +193,10 @@ def _cure(
         and use.parent.attr.startswith(("read", "seek", "set", "exec", "create", "grab"))
         for use in uses
     )
-    if is_direct and not is_prepared and openers.suits_lazy(call, uses):
+    outside = classes.outside_uses(classes.owner(binding.target), attribute)
+    if binding.inside or not isinstance(binding.value, ast.Call | ast.Name | ast.IfExp):
+        outside = [use.parent for use in outside if isinstance(use.parent, ast.Subscript)]
+    if is_direct and not is_prepared and openers.suits_lazy(call, [*uses, *outside]):
         return edits.make_lazy(call), f"Open it in each process: {lazily}."
     if reopens and not classes.pickles_itself(item.cls):
         holder = classes.owner(binding.target)

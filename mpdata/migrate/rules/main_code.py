@@ -22,7 +22,7 @@ def find(survey: Survey) -> Iterator[Fault]:
             # torchreid builds the loaders, with four workers unless it is told otherwise.
             severity = None if re.search(r"workers\s*=\s*0", code) else ERROR
         else:
-            severity = WARNING if re.search(r"workers\s*=\s*[^0\s]", code) else None
+            severity = WARNING if _has_other_workers(survey, item.dataset.source) else None
         if severity is None:
             continue
         is_own = any(other.cls is item.dataset for other in survey.datasets)
@@ -41,6 +41,20 @@ def find(survey: Survey) -> Iterator[Fault]:
         node = names.definition(value.func) if isinstance(value, ast.Call) else value
         if node is value or isinstance(node, ast.ClassDef):
             yield from _judge(node, ERROR, "Load with mpdata.DataLoader, or move it to a module.")
+
+
+def _has_other_workers(survey: Survey, source: Any) -> bool:
+    """Whether the file asks for workers anywhere but in loaders whose dataset is known."""
+    asked = len(re.findall(r"workers\s*=\s*[^0\s]", source.code))
+    known = {
+        loader.call
+        for call, loaders in survey.loaded.items()
+        for loader in loaders
+        if loader.call.source is source and loader.workers != 0
+        if isinstance(names.definition(call.func), ast.ClassDef)
+        or call in survey.foreign_datasets()
+    }
+    return asked > len(known)
 
 
 def _judge(node: Any, severity: str, fix: str, edit: Edit | None = None) -> Iterator[Fault]:

@@ -23,6 +23,8 @@ def find(survey: Survey) -> Iterator[Fault]:
             continue
         for attribute, binding, (node, steps, _) in item.held():
             what = "" if steps else _describe(node)
+            if steps in ((), (names.EACH,)) and _makes_row_class(node) and not item.is_protected:
+                what = "rows of itertuples()"
             if not what or binding.target.scope not in classes.building(item.cls):
                 continue
             if is_dropped(item, attribute, binding) or ("view" in what and item.is_protected):
@@ -30,10 +32,19 @@ def find(survey: Survey) -> Iterator[Fault]:
             where = f"{item.cls.name}.{attribute}"
             message = f"{where} keeps {what}, which cannot be pickled for spawned workers."
             fix = "Create it where it is used, or keep mpdata.lazy(maker, *args)."
-            if not what.startswith("a " + names.qualified(getattr(node, "func", node)) + "()"):
+            if _makes_row_class(node):
+                fix = 'Keep df.to_dict("records"), or a list of itertuples(name=None).'
+            elif not what.startswith("a " + names.qualified(getattr(node, "func", node)) + "()"):
                 fix = "Keep a list of its values instead."
             severity = item.severity if item.has_workers() else WARNING
             yield Fault("MP112", severity, node, where, message, fix)
+
+
+def _makes_row_class(node: Any) -> bool:
+    """Whether it is pandas' ``itertuples``, whose rows are of a class that pickle cannot name."""
+    if names.last_name(getattr(node, "func", None)) != "itertuples":
+        return False
+    return None not in flow.constants(names.argument(node, "name", 1))
 
 
 def _describe(node: Any) -> str:

@@ -29,8 +29,10 @@ def find(survey: Survey) -> Iterator[Fault]:
         has_hook = any(names.argument(loader.call, "worker_init_fn") for loader in item.loaders)
         hooks = [f for f in cls.source.nodes(ast.FunctionDef) if f.scope is cls.source.tree]
         has_hook |= any({"get_worker_info", "dataset"} <= names.words(hook) for hook in hooks)
-        if has_hook or any(map(_SHARDS.search, words)) or not item.has_workers(2):
+        if has_hook or any(map(_SHARDS.search, words)):
             continue
+        if item.has_workers() and not item.has_workers(2):
+            continue  # one worker is right, and is chosen for that
         inside = [node for function in code for node in names.within(function)]
         if not any(isinstance(node, ast.Yield | ast.YieldFrom | ast.Return) for node in inside):
             continue
@@ -46,6 +48,6 @@ def find(survey: Survey) -> Iterator[Fault]:
             for attribute, found in classes.attributes(cls).items()
             for binding in found
         )
-        is_sure = not is_wrapper and "shuffle" not in words
+        is_sure = not is_wrapper and "shuffle" not in words and item.has_workers()
         message = f"{cls.name} ignores the worker id, so each worker yields every row."
         yield Fault("MP109", ERROR if is_sure else WARNING, code[0], cls.name, message, _FIX)
