@@ -33,7 +33,7 @@ def make_cuts(paths: list[str], mels: Path | None) -> list[MonoCut]:
 
 def random_start(cut: MonoCut) -> int:
     if cut.has_features:
-        return random.randint(0, cut.num_frames - FRAMES) * HOP
+        return random.randint(0, cut.features.num_frames - FRAMES) * HOP
     return random.randint(0, cut.num_samples - CHUNK)
 
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 
-from benchmarks import apart, baselines, data, measure, report, rows, run
+from benchmarks import apart, baselines, data, measure, report, rows, run, side
 from benchmarks.measure import Disagreement, Result
 from tests.helpers import QUICK
 
@@ -36,10 +36,22 @@ def test_every_row_agrees_with_its_baselines(settings, capsys):
 
 def test_sides_in_processes_of_their_own_agree(settings):
     (wait,) = apart.second_epoch(settings, QUICK)
-    (memory,) = apart.records(settings, [QUICK])
-    table = report.markdown([wait], [memory], settings)
-    assert f"epoch 2, {QUICK}" in table
-    assert "3,000 in a list" in table
+    assert f"epoch 2, {QUICK}" in report.speed_table([wait])
+
+
+def test_workers_read_the_same_from_records_as_from_a_list():
+    ours, theirs, fewer = (
+        side.Memory(*arguments)(QUICK)["output"]
+        for arguments in [("mpdata", 50), ("list", 50), ("list", 49)]
+    )
+    assert ours == theirs != fewer
+
+
+def test_many_records_are_judged_against_few():
+    megabytes = {"few": [10], "many": [16], "list": [400]}
+    seconds = {"few": [0.1], "many": [0.11], "list": [1]}
+    table = report.records_table([apart.RecordsResult("fork", 2_000, megabytes, seconds)])
+    assert "| +6.0 MB: missed | 110 ms (110–110) | 1.10×: met |" in table
 
 
 def test_rows_of_lhotse_are_skipped_without_it(settings, capsys, monkeypatch):
