@@ -51,7 +51,7 @@ class Source:
 
     def __init__(self, path: str, project: "Project") -> None:
         self.path, self.project = path, project
-        self.is_notebook = path.endswith(".ipynb")
+        self.is_notebook = path.lower().endswith(".ipynb")
         self.problems: list[Problem] = []
         self.cells: list[Cell] = []
         self.data, self.encoding = b"", "utf-8"
@@ -227,7 +227,7 @@ def _files(path: str) -> Iterator[str]:
     for folder, folders, names in os.walk(path, onerror=unreadable.append):
         folders[:] = sorted(name for name in folders if not _is_foreign(folder, name))
         for name in sorted(names):
-            if name.endswith(SUFFIXES) and not name.startswith("."):
+            if name.lower().endswith(SUFFIXES) and not name.startswith("."):
                 yield os.path.join(folder, name).removeprefix("." + os.sep)
     yield from (error.filename for error in unreadable)
 

@@ -228,6 +228,7 @@ HITS = [
         more="@cached_property\ndef f(self):\n    return h5py.File('a')  # MP103?",
     ),
     DEFAULT.format("  # MP104") + "Rows(abs), Rows()",
+    {"ROWS.PY": IMPORTS + dataset(H5 + "  # MP101")},
     "more = {'num_workers': 2}\nlist(DataLoader([], **more))  # MP107",
     "more = {}\nmore['num_workers'] = 2\nlist(DataLoader([], **more))  # MP107",
     "more = {}\nmore.update(num_workers=2)\nlist(DataLoader([], **more))  # MP107",
