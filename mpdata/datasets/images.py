@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mpdata.datasets import image_ids, image_records
+from mpdata.datasets import image_ids, image_pixels, image_records
 from mpdata.datasets.base import AnyPath
 from mpdata.datasets.builtin import BuiltinDataset
 from mpdata.datasets.image_fields import FIELDS
@@ -46,6 +46,8 @@ class ImageListDataset(BuiltinDataset):
             alpha is dropped, as Pillow does.
         value_range: The stored values of black and white in grey images of more than 8 bits.
         max_pixels: Refuse a larger image before decoding it.
+        draft: Decode a large JPEG at 1/2, 1/4 or 1/8 scale, keeping at least twice ``size``. This
+            is faster, but no longer within 2 levels of Pillow. It applies only with ``size``.
 
     Attributes:
         records: The table of ``path``, ``pid``, ``camid`` and perhaps ``dsetid``, as in the items.
@@ -73,16 +75,18 @@ class ImageListDataset(BuiltinDataset):
         background: int | tuple[int, int, int] | None = None,
         value_range: tuple[float, float] | None = None,
         max_pixels: int = MAX_PIXELS,
+        draft: bool = False,
     ) -> None:
         super().__init__(transform=transform, seed=seed, on_error=on_error, output=output)
+        self._target_size = _size(size)
         self._image_reader = ImageReader(
             color=one_of("color", color, *CHANNELS),
             exif=exif,
             background=_background(background),
             value_range=_value_range(value_range),
             max_pixels=whole_number("max_pixels", max_pixels),
+            draft=self._target_size if draft else None,
         )
-        self._target_size = _size(size)
         self._scale_and_shift = _scale_and_shift(mean, std, CHANNELS[color])
         if transform is not None and (size is not None or mean is not None):
             warnings.warn(
@@ -136,20 +140,25 @@ class ImageListDataset(BuiltinDataset):
 
     def _read_item(self, index: int) -> dict[str, Any]:
         path, pid, camid, *dsetid = self.records[index]
-        item = {"img": self._decode_image(path, index), "pid": pid, "camid": camid, "impath": path}
+        decode = self._image_reader.pixels if self.transform is None else None
+        image = self._decode_image(path, index, decode)
+        item = {"img": image, "pid": pid, "camid": camid, "impath": path}
         if dsetid:
             item["dsetid"] = dsetid[0]
         return item
 
-    def _decode_image(self, path: str, index: int) -> Image:
+    def _decode_image(
+        self, path: str, index: int, decode: Callable[[bytes], Any] | None = None
+    ) -> Any:
+        """The PIL image, or what ``decode`` makes of the file."""
         (stamp,) = self._stamps[index]
         for root in self._zips:
             if (name := root.member(path)) is not None:
                 # Before the read, since the open zip's directory would be out of date.
                 check_unchanged(root.path, stamp)
                 archive = self._mpdata_handles.get(("root", root.path), root.open_zip)
-                return self._image_reader.read_member(archive, name, path)
-        image = self._image_reader.read(path)
+                return self._image_reader.read_member(archive, name, path, decode)
+        image = self._image_reader.read(path, decode)
         check_unchanged(path, stamp)
         return image
 
@@ -160,18 +169,11 @@ class ImageListDataset(BuiltinDataset):
             item["img"] = self._run_transform(item["img"], index)
         return item
 
-    def _pixels(self, image: Image) -> np.ndarray:
-        from PIL.Image import Resampling
-
+    def _pixels(self, pixels: np.ndarray) -> np.ndarray:
+        color = self._image_reader.color
         if self._target_size is not None:
-            image = image.resize((self._target_size[1], self._target_size[0]), Resampling.BILINEAR)
-        planes = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
-        if self._scale_and_shift is None:
-            return planes.copy()
-        pixels = planes.astype(np.float32, order="C")
-        pixels *= self._scale_and_shift[0]
-        pixels += self._scale_and_shift[1]
-        return pixels
+            pixels = image_pixels.resize(pixels, self._target_size, has_alpha=color == "RGBA")
+        return image_pixels.planes(pixels, CHANNELS[color], self._scale_and_shift)
 
 
 def _size(size: Any) -> tuple[int, int] | None:
@@ -217,8 +219,9 @@ def _scale_and_shift(mean: Any, std: Any, channels: int) -> np.ndarray | None:
             "Divide mean and std by 255.",
             stacklevel=3,
         )
-    pair = np.broadcast_arrays(1 / (255 * spread), -centre / spread)
-    return np.array(pair, np.float32).reshape(2, -1, 1, 1)
+    pairs = np.empty((channels, 2), np.float32)
+    pairs[:, 0], pairs[:, 1] = 1 / (255 * spread), -centre / spread
+    return pairs
 
 
 def _background(value: Any) -> tuple[int, ...] | None:

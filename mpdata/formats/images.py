@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 import os
 import stat
-import threading
 import zipfile
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mpdata.errors import unreadable
+from mpdata.formats import jpeg
+from mpdata.formats.pillow_strict import strict_pillow
 
 if TYPE_CHECKING:
     from PIL.Image import Image, Transpose
@@ -61,19 +61,27 @@ class ImageReader:
     background: tuple[int, ...] | None = None
     value_range: tuple[float, ...] | None = None
     max_pixels: int = MAX_PIXELS
+    draft: tuple[int, int] | None = None  # the size that the result of ``pixels`` is bound for
 
-    def read(self, path: str) -> Image:
+    def read(self, path: str, decode: Callable[[bytes], Any] | None = None) -> Any:
+        """What ``decode``, by default ``image``, makes of the file."""
         try:
             status = os.stat(path)
             if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
                 raise ValueError("it is not a regular file")
             self._check_bytes(status.st_size)
-            with open(path, "rb") as file:
-                return self._decode(file.read())
+            with open(path, "rb", buffering=0) as file:
+                return (decode or self.image)(file.read())
         except Exception as error:  # Pillow's decoders raise nearly every kind
             raise unreadable(path, error) from error
 
-    def read_member(self, archive: zipfile.ZipFile, name: str, path: str) -> Image:
+    def read_member(
+        self,
+        archive: zipfile.ZipFile,
+        name: str,
+        path: str,
+        decode: Callable[[bytes], Any] | None = None,
+    ) -> Any:
         """Read ``name`` from an open zip. ``path`` is what an error calls it."""
         try:
             member = find_member(archive, name)
@@ -81,9 +89,13 @@ class ImageReader:
                 raise ValueError("no such file in the zip")
             self._check_bytes(member.file_size)
             with archive.open(member) as file:
-                return self._decode(file.read(member.file_size))
+                return (decode or self.image)(file.read(member.file_size))
         except Exception as error:
             raise unreadable(path, error) from error
+
+    def _check_pixels(self, width: int, height: int) -> None:
+        if width * height > self.max_pixels:
+            raise ValueError(f"{width} x {height} pixels is over max_pixels={self.max_pixels:,}")
 
     def _check_bytes(self, count: int) -> None:
         if count == 0:
@@ -92,17 +104,60 @@ class ImageReader:
         if count > 8 * self.max_pixels + 2**26:
             raise ValueError(f"{count:,} bytes is too large for max_pixels={self.max_pixels:,}")
 
-    def _decode(self, data: bytes) -> Image:
-        with _strict_pillow():
-            image, turn = self._load(data)
-        image = self._to_color(self._to_8_bits(image))
+    def image(self, data: bytes) -> Image:
+        """A PIL image in ``color``, at full size."""
+        plain = self._plain_jpeg(data, "RGB", None)
+        return self._by_pillow(data, None) if plain is None else self._as_image(*plain)
+
+    def pixels(self, data: bytes) -> np.ndarray:
+        """[H, W, C] bytes. RGB may have a fourth channel of padding, which is quicker to use."""
+        plain = self._plain_jpeg(data, "RGB" if self.color == "L" else "RGBA", self.draft)
+        if plain is None:
+            return np.atleast_3d(np.asarray(self._by_pillow(data, self.draft)))
+        pixels, orientation, _ = plain
+        if orientation in _UPRIGHT or pixels.shape[2] == 3:
+            return np.atleast_3d(np.asarray(self._as_image(*plain)))
+        return pixels
+
+    def _plain_jpeg(
+        self, data: bytes, layout: str, size: tuple[int, int] | None
+    ) -> tuple[np.ndarray, int, dict[Any, Any]] | None:
+        """The stored pixels, the orientation and the metadata, or None to leave it to Pillow."""
+        if (header := jpeg.header(data)) is None:
+            return None
+        height, width, is_grey = header
+        self._check_pixels(width, height)
+        orientation, info = 1, {}
+        if jpeg.may_have_metadata(data):
+            image = self._open(data)
+            orientation, info = _orientation(image) if self.exif else 1, image.info
+        divisor = jpeg.reduction(height, width, _as_stored(size, orientation))
+        layout = "GRAY" if is_grey and self.color == "L" else layout
+        pixels = jpeg.decode(data, layout, height, width, divisor)
+        return None if pixels is None else (pixels, orientation, info)
+
+    def _as_image(self, pixels: np.ndarray, orientation: int, info: dict[Any, Any]) -> Image:
+        from PIL import Image
+
+        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+        image = image.copy() if image.readonly else image  # a transform may write to it
+        image.info.update(info)
+        turn = _UPRIGHT.get(orientation)
+        return self._finish(image, Image.Transpose[turn] if turn else None)
+
+    def _by_pillow(self, data: bytes, size: tuple[int, int] | None) -> Image:
+        with strict_pillow():
+            image, turn = self._load(data, size)
+        return self._finish(self._to_8_bits(image), turn)
+
+    def _finish(self, image: Image, turn: Transpose | None) -> Image:
+        image = self._to_color(image)
         if turn is not None:
             image = image.transpose(turn)
             image.info.clear()  # or a transform that reads the tag would turn it again
         return image
 
-    def _load(self, data: bytes) -> tuple[Image, Transpose | None]:
-        """The decoded image, and the turn that it still needs."""
+    def _open(self, data: bytes) -> Image:
         from PIL import Image
 
         try:
@@ -111,10 +166,18 @@ class ImageReader:
             raise ValueError("it is not an image that Pillow knows, or it is damaged") from None
         if image.format in ("EPS", "IPTC"):
             raise ValueError(f"{image.format} is refused, since decoding it can run Ghostscript")
-        if image.width * image.height > self.max_pixels:
-            raise ValueError(
-                f"{image.width} x {image.height} pixels is over max_pixels={self.max_pixels:,}"
-            )
+        self._check_pixels(*image.size)
+        return image
+
+    def _load(self, data: bytes, size: tuple[int, int] | None) -> tuple[Image, Transpose | None]:
+        """The decoded image, and the turn that it still needs."""
+        from PIL import Image
+
+        image = self._open(data)
+        if size is not None and image.format in ("JPEG", "MPO"):
+            size = _as_stored(size, _orientation(image) if self.exif else 1)
+            divisor = jpeg.reduction(image.height, image.width, size)
+            image.draft(None, (image.width // divisor, image.height // divisor))
         if image.format == "TIFF":  # the one format that Pillow turns by itself, as it loads
             turn = None if self.exif else _UNDO.get(_orientation(image))
             image.load()
@@ -169,43 +232,12 @@ def _full_scale(image: Image, stored: np.ndarray, tags: Any) -> int:
     )
 
 
+def _as_stored(size: tuple[int, int] | None, orientation: int) -> tuple[int, int] | None:
+    return size[::-1] if size and 5 <= orientation <= 8 else size
+
+
 def _orientation(image: Image) -> int:
     try:
         return int(image.getexif().get(_ORIENTATION, 1))
     except Exception:  # damaged metadata beside sound pixels, which viewers show as stored
         return 1
-
-
-@dataclass
-class _Decodes:
-    """The decodes now running in one process."""
-
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    running: int = 0
-    was_lenient: bool = False
-
-
-# By pid: a forked child must not wait for a thread that exists only in its parent.
-_decodes: dict[int, _Decodes] = {}
-
-
-@contextlib.contextmanager
-def _strict_pillow() -> Iterator[None]:
-    """Suspend ``LOAD_TRUNCATED_IMAGES``, which has no counterpart for a single image.
-
-    Some libraries set it on import, and Pillow then returns damaged images half filled.
-    """
-    from PIL import ImageFile
-
-    state = _decodes.setdefault(os.getpid(), _Decodes())
-    with state.lock:
-        state.running += 1
-        if ImageFile.LOAD_TRUNCATED_IMAGES:
-            ImageFile.LOAD_TRUNCATED_IMAGES, state.was_lenient = False, True
-    try:
-        yield
-    finally:
-        with state.lock:
-            state.running -= 1
-            if state.was_lenient and not state.running:
-                ImageFile.LOAD_TRUNCATED_IMAGES, state.was_lenient = True, False
