@@ -13,7 +13,7 @@ from mpdata.diagnose.host import Outcome
 from mpdata.diagnose.subject import Subject
 from mpdata.diagnose.trials import Baseline, Pass
 from mpdata.errors import ArgumentError, TransferError
-from mpdata.migrate.findings import ERROR, NOTE, WARNING
+from mpdata.findings import ERROR, NOTE, WARNING
 
 T = TypeVar("T")
 TIMEOUT = 60

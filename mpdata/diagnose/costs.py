@@ -12,8 +12,8 @@ from torch.utils.data import DistributedSampler
 from mpdata.diagnose.faults import Fault, megabytes
 from mpdata.diagnose.probe import Step
 from mpdata.diagnose.subject import Subject
+from mpdata.findings import ERROR, NOTE, WARNING
 from mpdata.loader.epochs import samplers_in
-from mpdata.migrate.findings import ERROR, NOTE, WARNING
 from mpdata.process.walk import attributes
 
 MANY_OBJECTS = 100_000

@@ -11,7 +11,7 @@ import torch
 from mpdata.diagnose.faults import Fault
 from mpdata.diagnose.host import CALLERS_STREAMS
 from mpdata.diagnose.subject import Subject, contents
-from mpdata.migrate.findings import ERROR, NOTE, WARNING
+from mpdata.findings import ERROR, NOTE, WARNING
 from mpdata.process import registry
 from mpdata.process.kinds import kind_of
 from mpdata.process.walk import ATOMS, attributes, walk

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from mpdata.diagnose.faults import CheckReport
 from mpdata.errors import ArgumentError
-from mpdata.migrate.findings import ERROR, Finding
+from mpdata.findings import ERROR, Finding
 
 # The folder goes last and only if needed, for a checkout that is not installed.
 START = (

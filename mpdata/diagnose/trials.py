@@ -16,9 +16,9 @@ from mpdata.diagnose.faults import Fault
 from mpdata.diagnose.host import LINES_SHOWN, Watch, ending
 from mpdata.diagnose.probe import Probe, Step
 from mpdata.diagnose.subject import Subject
+from mpdata.findings import WARNING
 from mpdata.loader.loader import DataLoader
 from mpdata.loader.starting import starting
-from mpdata.migrate.findings import WARNING
 
 WORKERS = 2
 STREAM_STEPS, STREAM_ROWS = 256, 512

@@ -10,7 +10,7 @@ from mpdata.diagnose.fingerprints import GLOBAL_GENERATORS, digest
 from mpdata.diagnose.probe import Step
 from mpdata.diagnose.subject import Subject
 from mpdata.diagnose.trials import WORKERS, Baseline, Pass
-from mpdata.migrate.findings import ERROR, WARNING
+from mpdata.findings import ERROR, WARNING
 
 # Code that uses one of these may mean its items to depend on the process.
 PROCESS_AWARE = {"get_worker_info", "getpid", "current_process", "initial_seed"}

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import TextIO
 
+from mpdata.findings import ERROR, NOTE, WARNING, Finding, wants_colour
 from mpdata.formats.drawing import printable
-from mpdata.migrate.findings import ERROR, NOTE, WARNING, Finding, wants_colour
 from mpdata.migrate.run import Change, Result
 
 _DIFF_COLOURS = {"+": "32", "-": "31", "@": "36"}

@@ -9,9 +9,9 @@ import sys
 from collections.abc import Iterable
 
 from mpdata.errors import ArgumentError
+from mpdata.findings import ERROR, NOTE, WARNING, Finding
 from mpdata.migrate import edits
 from mpdata.migrate.edits import Fault
-from mpdata.migrate.findings import ERROR, NOTE, WARNING, Finding
 from mpdata.migrate.rules import RULES
 from mpdata.migrate.sources import Problem, Project, Source
 from mpdata.migrate.survey import Survey

@@ -4,9 +4,9 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
+from mpdata.findings import ERROR, WARNING
 from mpdata.migrate import classes, flow, names
 from mpdata.migrate.edits import Edit, Fault
-from mpdata.migrate.findings import ERROR, WARNING
 from mpdata.migrate.survey import Survey
 
 _FIX = "Catch KeyError in __getattr__, and raise AttributeError(name)."

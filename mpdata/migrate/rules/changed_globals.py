@@ -4,9 +4,9 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
+from mpdata.findings import ERROR, WARNING
 from mpdata.migrate import classes, names
 from mpdata.migrate.edits import Fault
-from mpdata.migrate.findings import ERROR, WARNING
 from mpdata.migrate.survey import Survey
 
 _FIX = "Pass the value to the dataset, and keep it on self."

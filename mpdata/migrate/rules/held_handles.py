@@ -4,9 +4,9 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
+from mpdata.findings import NOTE, WARNING
 from mpdata.migrate import classes, edits, flow, names, openers
 from mpdata.migrate.edits import Edit, Fault
-from mpdata.migrate.findings import NOTE, WARNING
 from mpdata.migrate.names import Binding
 from mpdata.migrate.openers import Kind
 from mpdata.migrate.survey import Carried, Survey

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from mpdata.findings import ERROR, WARNING
 from mpdata.migrate import classes, edits, flow, names
 from mpdata.migrate.edits import Edit, Fault
-from mpdata.migrate.findings import ERROR, WARNING
 from mpdata.migrate.survey import Survey
 
 

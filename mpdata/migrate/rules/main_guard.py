@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from mpdata.findings import ERROR
 from mpdata.migrate import classes, flow, guarding, names
 from mpdata.migrate.edits import Fault
-from mpdata.migrate.findings import ERROR
 from mpdata.migrate.survey import Survey, as_loader
 
 _CONSUMERS = ("iter", "list", "tuple", "sum", "fit", "validate", "test", "predict", "run")

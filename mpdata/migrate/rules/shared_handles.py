@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from mpdata.findings import WARNING
 from mpdata.migrate import classes, edits, flow, names, openers
 from mpdata.migrate.edits import Fault
-from mpdata.migrate.findings import WARNING
 from mpdata.migrate.names import Binding
 from mpdata.migrate.survey import Carried, Survey
 

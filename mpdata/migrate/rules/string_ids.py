@@ -4,9 +4,9 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
+from mpdata.findings import ERROR
 from mpdata.migrate import classes, flow, names
 from mpdata.migrate.edits import Fault
-from mpdata.migrate.findings import ERROR
 from mpdata.migrate.survey import Survey
 
 _GIVE_TEXT = {"str", "format", "strip", "replace", "basename", "group", "zfill", "lower", "join"}

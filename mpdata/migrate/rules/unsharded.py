@@ -4,9 +4,9 @@ import ast
 import re
 from collections.abc import Iterator
 
+from mpdata.findings import ERROR, WARNING
 from mpdata.migrate import classes, names
 from mpdata.migrate.edits import Fault
-from mpdata.migrate.findings import ERROR, WARNING
 from mpdata.migrate.survey import Survey
 
 _SHARDS = re.compile(r"(?i)worker|shard|queue")
