@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 
 from mpdata.diagnose import costs, host, trials, verdicts
 from mpdata.diagnose.faults import CheckReport, Fault, findings, joined
+from mpdata.diagnose.findings import ERROR, NOTE, WARNING
 from mpdata.diagnose.host import Outcome
 from mpdata.diagnose.subject import Subject
 from mpdata.diagnose.trials import Baseline, Pass
 from mpdata.errors import ArgumentError, TransferError
-from mpdata.findings import ERROR, NOTE, WARNING
 
 T = TypeVar("T")
 TIMEOUT = 60

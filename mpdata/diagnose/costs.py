@@ -10,9 +10,9 @@ import torch
 from torch.utils.data import DistributedSampler
 
 from mpdata.diagnose.faults import Fault, megabytes
+from mpdata.diagnose.findings import ERROR, NOTE, WARNING
 from mpdata.diagnose.probe import Step
 from mpdata.diagnose.subject import Subject
-from mpdata.findings import ERROR, NOTE, WARNING
 from mpdata.loader.epochs import samplers_in
 from mpdata.process.walk import attributes
 

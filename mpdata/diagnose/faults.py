@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable
 
-from mpdata.findings import ERROR, NOTE, WARNING, Finding
+from mpdata.diagnose.findings import ERROR, NOTE, WARNING, Finding
 
 # code: (what it is, its usual fix)
 CODES = {

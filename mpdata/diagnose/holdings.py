@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import torch
 
 from mpdata.diagnose.faults import Fault
+from mpdata.diagnose.findings import ERROR, NOTE, WARNING
 from mpdata.diagnose.host import CALLERS_STREAMS
 from mpdata.diagnose.subject import Subject, contents
-from mpdata.findings import ERROR, NOTE, WARNING
 from mpdata.process import registry
 from mpdata.process.kinds import kind_of
 from mpdata.process.walk import ATOMS, attributes, walk

@@ -12,10 +12,10 @@ from typing import Any
 import torch
 
 from mpdata.diagnose.faults import Fault
+from mpdata.diagnose.findings import ERROR, NOTE, WARNING
 from mpdata.diagnose.holdings import handle_fix, is_handle, type_name
 from mpdata.diagnose.subject import Subject
 from mpdata.errors import TransferError
-from mpdata.findings import ERROR, NOTE, WARNING
 from mpdata.process import definitions, registry
 from mpdata.process.pickler import Pickler
 from mpdata.process.walk import attributes, is_users, walk

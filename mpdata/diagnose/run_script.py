@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from mpdata.diagnose.faults import CheckReport
+from mpdata.diagnose.findings import ERROR, Finding
 from mpdata.errors import ArgumentError
-from mpdata.findings import ERROR, Finding
 
 # The folder goes last and only if needed, for a checkout that is not installed.
 START = (

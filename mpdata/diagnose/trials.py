@@ -13,10 +13,10 @@ import torch.utils.data
 
 from mpdata.diagnose import accelerators, costs, holdings, pickling, probe
 from mpdata.diagnose.faults import Fault
+from mpdata.diagnose.findings import WARNING
 from mpdata.diagnose.host import LINES_SHOWN, Watch, ending
 from mpdata.diagnose.probe import Probe, Step
 from mpdata.diagnose.subject import Subject
-from mpdata.findings import WARNING
 from mpdata.loader.loader import DataLoader
 from mpdata.loader.starting import starting
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from mpdata.datasets.base import LazyFileDataset
 from mpdata.diagnose.faults import Fault
+from mpdata.diagnose.findings import ERROR, WARNING
 from mpdata.diagnose.fingerprints import GLOBAL_GENERATORS, digest
 from mpdata.diagnose.probe import Step
 from mpdata.diagnose.subject import Subject
 from mpdata.diagnose.trials import WORKERS, Baseline, Pass
-from mpdata.findings import ERROR, WARNING
 
 # Code that uses one of these may mean its items to depend on the process.
 PROCESS_AWARE = {"get_worker_info", "getpid", "current_process", "initial_seed"}

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import TextIO
 
-from mpdata.findings import ERROR, NOTE, WARNING, Finding, wants_colour
+from mpdata.diagnose.findings import ERROR, NOTE, WARNING, Finding, wants_colour
 from mpdata.formats.drawing import printable
 from mpdata.migrate.run import Change, Result
 

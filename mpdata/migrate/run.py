@@ -8,8 +8,8 @@ import re
 import sys
 from collections.abc import Iterable
 
+from mpdata.diagnose.findings import ERROR, NOTE, WARNING, Finding
 from mpdata.errors import ArgumentError
-from mpdata.findings import ERROR, NOTE, WARNING, Finding
 from mpdata.migrate import edits
 from mpdata.migrate.edits import Fault
 from mpdata.migrate.rules import RULES

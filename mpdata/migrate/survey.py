@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from mpdata.findings import ERROR, WARNING
+from mpdata.diagnose.findings import ERROR, WARNING
 from mpdata.migrate import classes, flow, names
 from mpdata.migrate.names import Binding
 from mpdata.migrate.sources import Project

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mpdata.findings import CODES
+from mpdata.diagnose.findings import CODES
 from tests.helpers import ROOT
 from tests.migrate.checking import IMPORTS, dataset, found_and_marked
 

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from mpdata.findings import NOTE, WARNING
+from mpdata.diagnose.findings import NOTE, WARNING
 from mpdata.migrate import classes, edits, flow, names, openers
 from mpdata.migrate.edits import Edit, Fault
 from mpdata.migrate.names import Binding

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from mpdata.findings import ERROR, WARNING
+from mpdata.diagnose.findings import ERROR, WARNING
 from mpdata.migrate import classes, edits, flow, names
 from mpdata.migrate.edits import Edit, Fault
 from mpdata.migrate.survey import Survey

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from mpdata.findings import ERROR
+from mpdata.diagnose.findings import ERROR
 from mpdata.migrate import classes, flow, guarding, names
 from mpdata.migrate.edits import Fault
 from mpdata.migrate.survey import Survey, as_loader

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from mpdata.findings import WARNING
+from mpdata.diagnose.findings import WARNING
 from mpdata.migrate import classes, edits, flow, names, openers
 from mpdata.migrate.edits import Fault
 from mpdata.migrate.names import Binding

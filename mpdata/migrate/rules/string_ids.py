@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from mpdata.findings import ERROR
+from mpdata.diagnose.findings import ERROR
 from mpdata.migrate import classes, flow, names
 from mpdata.migrate.edits import Fault
 from mpdata.migrate.survey import Survey

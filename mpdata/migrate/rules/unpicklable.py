@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from mpdata.findings import WARNING
+from mpdata.diagnose.findings import WARNING
 from mpdata.migrate import classes, flow, names
 from mpdata.migrate.edits import Fault
 from mpdata.migrate.rules.held_handles import is_dropped

@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from mpdata.findings import ERROR, WARNING
+from mpdata.diagnose.findings import ERROR, WARNING
 from mpdata.migrate import classes, names
 from mpdata.migrate.edits import Fault
 from mpdata.migrate.survey import Survey
