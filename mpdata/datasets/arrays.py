@@ -18,11 +18,19 @@ from mpdata.datasets.sources import find_files
 from mpdata.errors import ArgumentError, ReadError, RecordError, listing, unreadable
 from mpdata.formats.array_headers import SUFFIXES, StoredArray, stored_arrays
 from mpdata.formats.arrays import ArrayReader
-from mpdata.formats.signals import check_unchanged
+from mpdata.formats.signals import AT_OFFSET, check_unchanged
 from mpdata.process.records import Records
 
 MAX_ROW_BYTES = 4 << 30
 NPY_KEY = "arr_0"
+
+
+# Parsing these would be most of the cost of opening a file, and all files have much the same.
+_literal = functools.lru_cache(256)(ast.literal_eval)
+
+
+def _dtype(description: str) -> np.dtype:
+    return npy.descr_to_dtype(_literal(description))
 
 
 class Header(NamedTuple):
@@ -38,8 +46,7 @@ class Header(NamedTuple):
     stream: int
 
     def stored(self, path: str) -> StoredArray:
-        dtype = npy.descr_to_dtype(ast.literal_eval(self.dtype))
-        shape = (self.rows, *ast.literal_eval(self.row_shape))
+        dtype, shape = _dtype(self.dtype), (self.rows, *_literal(self.row_shape))
         place = (bool(self.fortran_order), self.offset, self.stream)
         return StoredArray(path, self.stamp, self.key, dtype, shape, *place)
 
@@ -88,6 +95,7 @@ class ArrayDataset(BuiltinDataset):
         self._array_keys = [header.key for header in files[0][1]]
         self._headers = Records([h for _, headers in files for h in headers], Header._fields)
         rows = [headers[0].rows for _, headers in files]
+        self._first_rows = rows[0]
         *starts, self._item_count = itertools.accumulate(rows, initial=0)
         if not self._item_count:
             raise RecordError(f"The arrays of {files[0][0]} and any other files have no rows.")
@@ -103,11 +111,13 @@ class ArrayDataset(BuiltinDataset):
         return f"{type(self).__name__}({counts})"
 
     def _read_item(self, index: int) -> dict[str, Any]:
-        starts = self.records.column("start")
-        file = bisect.bisect_right(starts.data, index) - 1
+        file = 0
+        if index >= self._first_rows:
+            starts = self.records.column("start")
+            file = bisect.bisect_right(starts.data, index) - 1
+            index -= starts.item(file)
         try:
-            rows = self._mpdata_handles.get(file, self._open_rows, file)
-            return rows.read(index - starts.item(file))
+            return self._mpdata_handles.get(file, self._open_rows, file).read(index)
         except ReadError:
             raise
         except Exception as error:
@@ -120,22 +130,33 @@ class ArrayDataset(BuiltinDataset):
         path, count = self.records[file][0], len(self._array_keys)
         return [Header(*self._headers[file * count + n]).stored(path) for n in range(count)]
 
-    def _as_output(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: self._as_output(field) for name, field in value.items()}
-        return super()._as_output(value)
-
 
 class Rows(ArrayReader):
     """One open file."""
 
     def __init__(self, arrays: list[StoredArray]) -> None:
         super().__init__(arrays[0].path)
-        self._arrays = arrays
+        self._stamp = arrays[0].stamp
+        self._arrays = [(array, array.shape[1:], _is_ready(array)) for array in arrays]
 
     def read(self, index: int) -> dict[str, Any]:  # type: ignore[override]
-        check_unchanged(self._path, self._arrays[0].stamp)
-        return {array.key: _usable(self.row(array, index)) for array in self._arrays}
+        check_unchanged(self._path, self._stamp)
+        item = {}
+        for array, shape, is_ready in self._arrays:
+            if is_ready:
+                item[array.key] = row = np.empty(shape, array.dtype)
+                size = row.nbytes
+                self._file.seek(array.offset + index * size)
+                if self._file.readinto(row) == size:  # type: ignore[arg-type]
+                    continue
+            item[array.key] = _usable(self.row(array, index))
+        return item
+
+
+def _is_ready(array: StoredArray) -> bool:
+    """Whether the bytes of a row in the file are those of the item."""
+    is_plain = array.stream == AT_OFFSET and not array.fortran_order
+    return is_plain and array.dtype.kind in "biufc" and array.dtype.isnative
 
 
 def _usable(row: Any) -> Any:
@@ -208,7 +229,7 @@ def _is_supported(dtype: np.dtype) -> bool:
 def _require_alike(files: list[tuple[str, list[Header]]]) -> None:
     @functools.cache
     def kind(description: str) -> str:
-        dtype = npy.descr_to_dtype(ast.literal_eval(description))
+        dtype = _dtype(description)
         return "text" if dtype.kind in "SUO" else str(dtype.newbyteorder("="))
 
     def layout(headers: list[Header]) -> str:

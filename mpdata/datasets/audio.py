@@ -1,8 +1,6 @@
 """Whole clips, random chunks and sliding windows of audio, with aligned features."""
 
 import dataclasses
-import math
-import numbers
 import os
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -10,23 +8,17 @@ from typing import Any
 import numpy as np
 
 from mpdata.datasets import audio_clips
+from mpdata.datasets.audio_arguments import check_feature_arguments, check_pad_value, check_peak
 from mpdata.datasets.audio_features import LAYOUTS, find_features
 from mpdata.datasets.audio_sources import find_entries
 from mpdata.datasets.audio_windows import Chunking, Windows
 from mpdata.datasets.base import AnyPath
 from mpdata.datasets.builtin import BuiltinDataset
-from mpdata.errors import (
-    ArgumentError,
-    ReadError,
-    RecordError,
-    listing,
-    one_of,
-    unreadable,
-    whole_number,
-)
+from mpdata.errors import ReadError, RecordError, listing, one_of, unreadable, whole_number
 from mpdata.formats.audio_resample import read_resampled, resampled_length
 from mpdata.formats.signals import Signal
-from mpdata.process.records import Records
+from mpdata.formats.spans import place_of, read_span
+from mpdata.process.records import Records, TextColumn
 
 
 class AudioChunkDataset(BuiltinDataset):
@@ -104,7 +96,7 @@ class AudioChunkDataset(BuiltinDataset):
         chunking = Chunking(
             chunk_length, stride, join, short, tail, hop_length, feature_frames, min_length
         )
-        _check_feature_arguments(features, chunking)
+        check_feature_arguments(features, chunking)
         one_of("feature_layout", feature_layout, "auto", *LAYOUTS)
         if frame_tolerance is not None:
             frame_tolerance = whole_number("frame_tolerance", frame_tolerance, minimum=0)
@@ -120,7 +112,7 @@ class AudioChunkDataset(BuiltinDataset):
             find_entries(source, root),
             skip_bad=on_error == "replace",
             allow_empty=join or (short == "drop" and chunk_length is not None),
-            peak_of=None if _check_peak(peak) is None else self._channel_rule,
+            peak_of=None if check_peak(peak) is None else self._channel_rule,
             cache=cache,
         )
         signals = [clip.signal for clip in clips]
@@ -128,7 +120,7 @@ class AudioChunkDataset(BuiltinDataset):
         if join:
             fix = "Only clips of one dtype can be joined."
             audio_clips.require_same(signals, lambda one: f"dtype {np.dtype(one.dtype).name}", fix)
-        self._pad_value = _check_pad_value("pad_value", pad_value, signals)
+        self._pad_value = check_pad_value("pad_value", pad_value, signals)
         self.sample_rate = audio_clips.common_rate(signals, sample_rate, resample)
         self._item_rate = rate = self.sample_rate or 0
         lengths = [resampled_length(c.samples, c.signal.rate or rate, rate) for c in clips]
@@ -144,10 +136,15 @@ class AudioChunkDataset(BuiltinDataset):
                 layout=feature_layout,
                 cache=cache,
             )
-            self._feature_pad = _check_pad_value("feature_pad_value", feature_pad_value, found)
+            self._feature_pad = check_pad_value("feature_pad_value", feature_pad_value, found)
             self._feature_signals = Records(found, Signal._fields)
+            self._feature_places = _places(found)
         self._clip_signals = Records(signals, Signal._fields)
         self._clip_spans = Records([(c.first, c.samples, c.gain(peak)) for c in clips])
+        self._clip_places = _places(signals)
+        self._is_verbatim = peak is None and not any(
+            clip.first or clip.signal.rate not in (0, rate) for clip in clips
+        )
         self.records = audio_clips.as_records(clips, lengths)
         self.paths = self.records.column("path")
         self._cut(chunking)
@@ -179,34 +176,46 @@ class AudioChunkDataset(BuiltinDataset):
     def _read_item(self, index: int) -> dict[str, Any]:
         windows, chunking = self._windows, self._windows.chunking
         clip, start = windows.locate(index, lambda: self._mpdata_random(index, "chunk"))
-        pieces = [self._read_clip(*piece) for piece in windows.pieces(clip, start)]
-        audio = pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)
+        pieces = windows.pieces(clip, start)
+        if len(pieces) == 1:
+            audio = self._read_clip(*pieces[0])
+        else:
+            audio = np.concatenate([self._read_clip(*piece) for piece in pieces], axis=1)
         length = audio.shape[1]
         wanted = chunking.chunk_length or max(length, chunking.min_length or 0)
         audio = _padded(audio, wanted, self._pad_value)
         item = {"audio": audio, "clip": clip, "start": start, "length": length}
         if self._feature_signals is not None:
-            signal = Signal(*self._feature_signals[clip])
-            frames = chunking.frames if chunking.chunk_length else signal.samples
-            first = min(start // chunking.hop, signal.samples)
-            values = self._read_signal(signal, first, min(first + frames, signal.samples))
+            stored = self._feature_signals.column("samples").item(clip)
+            frames = chunking.frames if chunking.chunk_length else stored
+            first = min(start // chunking.hop, stored)
+            last = min(first + frames, stored)
+            values = self._read(self._feature_signals, self._feature_places, clip, first, last)
             item["features"] = _padded(values, frames, self._feature_pad)
         return item
 
     def _read_clip(self, clip: int, start: int, stop: int) -> np.ndarray:
-        signal = Signal(*self._clip_signals[clip])
+        signals, places, rule = self._clip_signals, self._clip_places, self._channel_rule
+        if self._is_verbatim:
+            return audio_clips.pick_channels(self._read(signals, places, clip, start, stop), rule)
         first, samples, gain = self._clip_spans[clip]
+        rate = signals.column("rate").item(clip)
 
         def read(start: int, stop: int) -> np.ndarray:
-            values = self._read_signal(signal, first + start, first + stop)
-            values = audio_clips.pick_channels(values, self._channel_rule)
+            values = self._read(signals, places, clip, first + start, first + stop)
+            values = audio_clips.pick_channels(values, rule)
             return values if gain == 1 else (values * np.float64(gain)).astype(values.dtype)
 
-        if signal.rate in (0, self._item_rate) or start == stop:
+        if rate in (0, self._item_rate) or start == stop:
             return read(start, stop)
-        return read_resampled(read, samples, signal.rate, self._item_rate, start, stop)
+        return read_resampled(read, samples, rate, self._item_rate, start, stop)
 
-    def _read_signal(self, signal: Signal, start: int, stop: int) -> np.ndarray:
+    def _read(
+        self, signals: Records, places: TextColumn, row: int, start: int, stop: int
+    ) -> np.ndarray:
+        if place := places.get(row):
+            return read_span(place, start, stop)
+        signal = Signal(*signals[row])
         try:
             signal.check_unchanged()
             # Not the bare path, which is the key of what `handle` opens for a subclass.
@@ -219,36 +228,14 @@ class AudioChunkDataset(BuiltinDataset):
             raise unreadable(signal.path, error) from error
 
 
-def _check_peak(peak: Any) -> Any:
-    is_number = isinstance(peak, numbers.Real) and not isinstance(peak, bool)
-    if peak is not None and not (is_number and 0 < peak < math.inf):
-        raise ArgumentError(f"peak must be a positive number, such as 0.95, not {peak!r}.")
-    return peak
-
-
-def _check_feature_arguments(features: Any, chunking: Chunking) -> None:
-    if features is None:
-        if chunking.feature_frames:
-            raise ArgumentError("feature_frames needs features.")
-    elif not callable(features) and not isinstance(features, str | os.PathLike):
-        raise ArgumentError(f"features must be a folder or a function, not {features!r}.")
-    elif chunking.hop_length is None:
-        raise ArgumentError("features needs hop_length, the number of samples per frame.")
-
-
-def _check_pad_value(name: str, value: Any, signals: list[Signal]) -> Any:
-    if not isinstance(value, numbers.Real):
-        raise ArgumentError(f"{name} must be a number, not {value!r}.")
-    for dtype in map(np.dtype, {signal.dtype for signal in signals}):
-        if dtype.kind != "f" and not (
-            np.iinfo(dtype).min <= float(value) <= np.iinfo(dtype).max and value % 1 == 0
-        ):
-            raise ArgumentError(f"{name}={value!r} does not fit the arrays' dtype, {dtype.name}.")
-    return value
+def _places(signals: list[Signal]) -> TextColumn:
+    return Records.from_columns({"place": list(map(place_of, signals))}).column("place")
 
 
 def _padded(values: np.ndarray, length: int, pad_value: float) -> np.ndarray:
     if values.shape[1] == length:
+        if values.strides == (length * values.itemsize, values.itemsize):
+            return values
         # The reshape gives a single channel the usual strides too.
         return np.ascontiguousarray(values).reshape(-1).reshape(values.shape)
     padded = np.full((len(values), length), pad_value, values.dtype)

@@ -1,6 +1,7 @@
 """Which samples of which clips make each item. Arithmetic only: no file is read."""
 
-from collections.abc import Callable, Iterator
+import bisect
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -78,6 +79,7 @@ class Windows:
             counts = counts * (samples > 0)
         item_ends = np.cumsum(counts)
         self.count = int(item_ends[-1])
+        self._is_one_each = bool((counts == 1).all())
         self._ends = Records.from_columns({"end": ends})
         self._items = Records.from_columns(
             {"end": item_ends, "room": np.broadcast_to(room, counts.shape).copy()}
@@ -102,13 +104,13 @@ class Windows:
     def locate(self, index: int, random: Callable[[], int]) -> tuple[int, int]:
         """The clip in which an item begins, and its start there."""
         chunking = self.chunking
-        row, nth = _find(self._items, index)
+        row, nth = (index, 0) if self._is_one_each else _find(self._items, index)
         if chunking.chunk_length is None:
             return row, 0
         if chunking.stride:
             start = nth * chunking.stride
         else:
-            first, last = 0, max(0, int(self._items.column("room")[row]))
+            first, last = 0, max(0, self._items.column("room").item(row))
             if chunking.join:  # begin in this clip, if a whole chunk follows
                 ends = self._ends.column("end")
                 first = min(int(ends[row - 1]) if row else 0, last)
@@ -116,25 +118,26 @@ class Windows:
             start = first + random() % ((last - first) // chunking.hop + 1) * chunking.hop
         return _find(self._ends, start) if chunking.join else (row, start)
 
-    def pieces(self, clip: int, start: int) -> Iterator[tuple[int, int, int]]:
+    def pieces(self, clip: int, start: int) -> list[tuple[int, int, int]]:
         """The ``(clip, start, stop)`` spans that make the item which begins there."""
         ends = self._ends.column("end")
-        wanted = self.chunking.chunk_length or int(ends[-1])
-        for row in range(clip, len(ends) if self.chunking.join else clip + 1):
-            samples = int(ends[row] - (ends[row - 1] if row else 0))
-            if start >= samples and not self.chunking.join:  # all of it is min_length's padding
-                yield row, 0, 0
-                return
-            count = min(wanted, samples - start)
-            if count:
-                yield row, start, start + count
-            start, wanted = 0, wanted - count
-            if not wanted:
-                return
+        begin = ends.item(clip - 1) if clip else 0
+        samples = ends.item(clip) - begin
+        stop = start + (self.chunking.chunk_length or samples)
+        if stop <= samples or not self.chunking.join:
+            # Past the end, all of it is min_length's padding.
+            return [(clip, start, min(stop, samples)) if start < samples else (clip, 0, 0)]
+        pieces, position, stop = [], begin + start, min(begin + stop, ends.item(-1))
+        while position < stop:
+            end = ends.item(clip)
+            if position < end:
+                pieces.append((clip, position - begin, min(end, stop) - begin))
+            clip, begin, position = clip + 1, end, end
+        return pieces
 
 
 def _find(table: Records, position: int) -> tuple[int, int]:
     """The row whose range holds a position, and the offset in that range."""
-    ends = np.asarray(table.column("end"))
-    row = int(ends.searchsorted(position, side="right"))
-    return row, position - (int(ends[row - 1]) if row else 0)
+    ends = table.column("end").data
+    row = bisect.bisect_right(ends, position)
+    return row, position - (ends[row - 1] if row else 0)

@@ -58,7 +58,8 @@ class BuiltinDataset(LazyFileDataset):
 
     def _finish_item(self, item: dict[str, Any], index: int) -> Any:
         """Turn what ``_read_item`` gave into what the user gets."""
-        item = {key: self._as_output(value) for key, value in item.items()}
+        if self._output_kind == "torch":
+            _make_tensors(item)
         return item if self.transform is None else self._run_transform(item, index)
 
     def _as_output(self, value: Any) -> Any:
@@ -98,3 +99,11 @@ class BuiltinDataset(LazyFileDataset):
         if error.path not in self._warned:
             self._warned.add(error.path)
             warnings.warn(f"{error}\nAnother item is served in its place.", stacklevel=4)
+
+
+def _make_tensors(item: dict[str, Any]) -> None:
+    for key, value in item.items():
+        if isinstance(value, np.ndarray):
+            item[key] = torch.from_numpy(value)
+        elif isinstance(value, dict):
+            _make_tensors(value)

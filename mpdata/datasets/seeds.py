@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import random
 import sys
+import threading
 from collections.abc import Iterator
 
 import numpy as np
@@ -18,9 +19,20 @@ def mix(purpose: str, *numbers: int) -> int:
     return int.from_bytes(digest, "little")
 
 
+class _Scratch(threading.local):
+    """Making a tensor takes longer than drawing into one, so each thread keeps its own."""
+
+    def __init__(self) -> None:
+        with torch.inference_mode(False):  # else it could not be written outside that mode
+            self.number = torch.empty((), dtype=torch.int64, device="cpu")
+
+
+_scratch = _Scratch()
+
+
 def draw() -> int:
     """A number from torch's global generator, which the loader seeds for each worker and pass."""
-    number = int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+    number = int(_scratch.number.random_().item())
     # Paddle's loader does not seed torch, so every worker of every pass would draw the same.
     worker = sys.modules["paddle.io"].get_worker_info() if "paddle.io" in sys.modules else None
     return number if worker is None else mix("paddle", number, int(worker.seed), worker.id)

@@ -11,13 +11,11 @@ import numpy as np
 from numpy.lib import format as npy
 
 from mpdata.errors import unreadable
-from mpdata.formats.signals import Signal, stamp_of
+from mpdata.formats.signals import AT_OFFSET, BY_H5PY, Signal, stamp_of
 from mpdata.process.openers import HDF5_SUFFIXES
 
 SUFFIXES = (".npy", ".npz", *HDF5_SUFFIXES)
 CUT_SHORT = "the file ends before its array does"
-# Values of ``stream`` other than a position in the file.
-AT_OFFSET, BY_H5PY = -1, -2
 BEST_DEFLATE_RATIO = 1032
 SMALL_MEMBER = 4096
 

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from mpdata.errors import unreadable
-from mpdata.formats.array_headers import BY_H5PY, CUT_SHORT, SUFFIXES, StoredArray, stored_arrays
-from mpdata.formats.signals import Signal
+from mpdata.formats.array_headers import CUT_SHORT, SUFFIXES, StoredArray, stored_arrays
+from mpdata.formats.signals import BY_H5PY, Signal
+from mpdata.formats.spans import PAGE
 
 __all__ = ["SUFFIXES", "ArrayReader", "StoredArray", "damaged_members", "stored_arrays"]
 
-PAGE = 4096
 BLOCK = 16 * 1024
 # A saved inflater takes about 50 KB, so a large archive gets them further apart.
 MIN_SPACING = 128 * 1024

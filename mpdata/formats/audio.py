@@ -12,6 +12,7 @@ import numpy as np
 from mpdata.errors import unreadable
 from mpdata.formats import audio_headers
 from mpdata.formats.signals import Signal, stamp_of
+from mpdata.formats.spans import place_of, read_span
 
 EXACT_SEEK = ("PCM_", "FLOAT", "DOUBLE", "ULAW", "ALAW", "IMA_ADPCM", "MS_ADPCM", "ALAC_")
 # These pack PCM in blocks, and lose samples after a seek into the last one.
@@ -22,6 +23,7 @@ OPUS_RUN_UP = 24000
 VORBIS_LONGEST_BLOCK = 8192
 UNKNOWN_LENGTH = 2**62
 BLOCK = 2**16
+COMPARED = 64
 
 
 def probe(path: str) -> Signal:
@@ -33,7 +35,24 @@ def probe(path: str) -> Signal:
             file.format == "MP3" and not audio_headers.mp3_states_its_length(path)
         ):
             samples = _skip(file, samples)
-        return Signal(path, stamp, samples, file.channels, file.samplerate)
+        signal = Signal(path, stamp, samples, file.channels, file.samplerate)
+        return _located(signal, file) if file.format in ("WAV", "WAVEX", "RF64") else signal
+
+
+def _located(signal: Signal, file: Any) -> Signal:
+    """The signal with the place of its samples, if libsndfile agrees on all that can be asked."""
+    layout = audio_headers.wav_layout(signal.path)
+    if layout is None or layout[2:] != (file.subtype, signal.channels, signal.samples):
+        return signal
+    located = signal._replace(offset=layout.offset, interleaved=1, pcm=layout.pcm)
+    count = min(COMPARED, signal.samples)
+    last = signal.samples - count
+    for start in {0, last // 2, last}:
+        file.seek(start)
+        decoded = file.read(count, dtype="float32", always_2d=True).T
+        if read_span(place_of(located), start, start + count).tobytes() != decoded.tobytes():
+            return signal
+    return located
 
 
 class AudioReader:

@@ -2,10 +2,64 @@
 
 import os
 import struct
+from typing import NamedTuple
 
 STREAMED_WAV = 2**31 - 2**20  # a writer that cannot seek back states about 2 or 4 GiB
 OGG_HEADER = 27
 OGG_LARGEST_PAGE = OGG_HEADER + 255 + 255 * 255
+WAV_ORDERS = {b"RIFF": "<", b"RF64": "<", b"RIFX": ">"}
+WAV_EXTENSIBLE = 0xFFFE
+MAX_WAV_CHUNKS = 64
+# By format tag and bytes per sample: the kind of number, and libsndfile's name for it.
+WAV_TYPES = {
+    (1, 1): ("u1", "PCM_U8"),
+    (1, 2): ("i2", "PCM_16"),
+    (1, 3): ("i3", "PCM_24"),
+    (1, 4): ("i4", "PCM_32"),
+    (3, 4): ("f4", "FLOAT"),
+    (3, 8): ("f8", "DOUBLE"),
+}
+
+
+class WavLayout(NamedTuple):
+    offset: int
+    pcm: str
+    subtype: str
+    channels: int
+    samples: int
+
+
+def wav_layout(path: str) -> WavLayout | None:
+    """Where and how a WAV file stores plain samples. None if it has none, or if anything is odd."""
+    with open(path, "rb") as file:
+        head, end = file.read(12), os.fstat(file.fileno()).st_size
+        order = WAV_ORDERS.get(head[:4])
+        if order is None or head[8:] != b"WAVE":
+            return None
+        chunks: dict[bytes, tuple[int, int, bytes]] = {}
+        for _ in range(MAX_WAV_CHUNKS):
+            at = file.tell() + 8
+            if len(chunk := file.read(48)) < 8:
+                break
+            name, size = struct.unpack_from(order + "4sI", chunk)
+            if not name.isascii() or (name in chunks and name in (b"fmt ", b"data", b"ds64")):
+                return None
+            if name == b"data" and head[:4] == b"RF64" and b"ds64" in chunks:
+                size = int.from_bytes(chunks[b"ds64"][2][8:16], "little")
+            chunks[name] = at, min(size, end - at), chunk[8 : 8 + size]
+            file.seek(min(at + size + size % 2, end))
+        else:
+            return None
+    if b"data" not in chunks or b"fmt " not in chunks or len(form := chunks[b"fmt "][2]) < 16:
+        return None
+    tag, channels, _, _, block, bits = struct.unpack_from(order + "HHIIHH", form)
+    if tag == WAV_EXTENSIBLE and len(form) == 40:
+        (tag,) = struct.unpack_from(order + "I", form, 24)
+    width = (bits + 7) // 8
+    if (tag, width) not in WAV_TYPES or not 0 < block == channels * width:
+        return None
+    (offset, size, _), (kind, subtype) = chunks[b"data"], WAV_TYPES[tag, width]
+    return WavLayout(offset, order + kind, subtype, channels, size // block)
 
 
 def mp3_states_its_length(path: str) -> bool:

@@ -145,7 +145,7 @@ class TextColumn(Sequence[Any]):
         self._data = view[offsets.nbytes :]
         self.nbytes = offsets.nbytes + offsets.item(-1)
 
-    def get(self, row: int) -> str | bytes:
+    def get(self, row: int) -> Any:
         data = self._data[self._offset(row) : self._offset(row + 1)]
         return str(data, "utf-8", "surrogatepass") if self._is_text else data.tobytes()
 

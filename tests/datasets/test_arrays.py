@@ -209,3 +209,15 @@ def test_a_cut_or_altered_header_gives_what_numpy_gives_or_an_error(tmp_path_fac
             return
         truth = np.load(path)
         np.testing.assert_array_equal(rows, truth if name == "npy" else truth["x"])
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "<i2", ">i4", "<f2", "<f4", "<c8"])
+@pytest.mark.parametrize("shape", [(5,), (5, 0), (5, 2, 3)])
+def test_rows_read_in_place_equal_those_that_are_inflated(tmp_path, dtype, shape):
+    array = np.random.default_rng(0).integers(0, 3, shape).astype(dtype)
+    np.savez(tmp_path / "a", x=array)
+    np.savez_compressed(tmp_path / "b", x=array)
+    with ArrayDataset(tmp_path, output="numpy") as dataset:
+        rows = np.stack([item["x"] for item in dataset])
+    np.testing.assert_array_equal(rows[:5], rows[5:], strict=True)
+    np.testing.assert_array_equal(rows[:5], array)

@@ -6,7 +6,7 @@ import pytest
 import soundfile
 
 from mpdata import ArgumentError, AudioChunkDataset, RecordError
-from mpdata.formats.audio import AudioReader
+from mpdata.formats.spans import read_span
 from tests.datasets.test_audio import HOP, cut, write, write_mel
 from tests.helpers import load
 
@@ -110,8 +110,10 @@ def test_peak_scales_the_whole_file_and_an_item_reads_only_its_part(
     stereo = write(tmp_path / "a.wav", 1000, channels=2)
     soundfile.write(tmp_path / "silent.wav", np.zeros((100, 2)), 8000)
     dataset = AudioChunkDataset(tmp_path, 100, stride=100, peak=0.95, channels=channels)
-    spans, read = [], AudioReader.read
-    monkeypatch.setattr(AudioReader, "read", lambda *a: spans.append(a[3] - a[2]) or read(*a))
+    spans = []
+    monkeypatch.setattr(
+        "mpdata.datasets.audio.read_span", lambda *a: spans.append(a[2] - a[1]) or read_span(*a)
+    )
     *chunks, silent = (item["audio"].numpy() for item in dataset)
     picked = {"mix": stereo.mean(0, keepdims=True), "all": stereo, 1: stereo[1:]}[channels]
     truth = picked / abs(picked).max() * np.float32(0.95)
