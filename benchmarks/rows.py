@@ -26,7 +26,7 @@ LHOTSE, LOAD_CALLS = "lhotse", "lhotse's load calls alone"
 class Settings:
     root: Path
     sizes: data.Sizes = data.FULL
-    repeats: int = 5
+    repeats: int = 3
 
     def files(self, make: Callable[[Path, data.Sizes], None]) -> Path:
         return data.folder(self.root, make, self.sizes)

@@ -36,7 +36,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("--only", action="append", choices=ROWS, metavar="ROW", help=f"one of {', '.join(ROWS)}")
     add("--data", type=Path, metavar="DIR", help="keep the files here, and use them again")
-    add("--repeats", type=int, default=5, metavar="N", help="passes of each side (default: 5)")
+    add("--repeats", type=int, default=3, metavar="N", help="passes of each side (default: 3)")
     add("--plot", type=Path, metavar="FILE", help="draw the speed-ups, as .png, .svg or .pdf")
     add("--write-docs", action="store_true", help="update docs/performance.md and its plot")
     add("--tiny", action="store_true", help="try the script on sizes too small to time")
@@ -66,11 +66,14 @@ def main(argv: list[str] | None = None) -> int:
         for name in dict.fromkeys(args.only or ROWS):
             start = time.perf_counter()
             try:
-                results += ROWS[name](settings)
+                new = ROWS[name](settings)
             except Disagreement as error:
                 print(f"The outputs disagree. {error}", file=sys.stderr)
                 return 1
-            print(f"{name}: done in {time.perf_counter() - start:.0f} s", file=sys.stderr)
+            results += new
+            # Shown now, so that a run that is cut short still tells something.
+            ratios = [f"{r.ratio:.1f}×" for r in new if isinstance(r, Result) and not r.skipped]
+            print(f"{name} ({time.perf_counter() - start:.0f} s)", *ratios, file=sys.stderr)
     speeds = [result for result in results if isinstance(result, Result)]
     records = [result for result in results if not isinstance(result, Result)]
     text = report.markdown(speeds, records, settings)
@@ -81,7 +84,8 @@ def main(argv: list[str] | None = None) -> int:
         report.plot(speeds, args.plot)
     if args.write_docs:
         report.plot(speeds, PAGE.with_suffix(".png"))
-        report.write_page(PAGE, text)
+        image = "![The speed-up of each row, with its range and target](performance.png)"
+        report.write_page(PAGE, f"{image}\n\n{text}")
     return 0
 
 
