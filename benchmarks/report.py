@@ -125,7 +125,9 @@ def plot(results: list[Result], path: Path) -> None:
             axes.barh(*zip(*bars, strict=True), left=1, height=0.65, color=colour, label=label)
     for y, r in enumerate(shown):
         axes.plot([min(r.ratios), max(r.ratios)], [y, y], color="#444444", linewidth=1)
-        end = max(*r.ratios, r.target or 1, 1)
+        end = max(*r.ratios, 1)
+        if r.target and end < r.target < end * 1.5:  # the label would cross the mark
+            end = r.target
         axes.text(end * 1.06, y, f"{_number(r.ratio)}×", va="center", fontsize=9)
     if targets := [(r.target, y) for y, r in enumerate(shown) if r.target]:
         xs, ys = zip(*targets, strict=True)
