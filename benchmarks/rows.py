@@ -73,16 +73,22 @@ def compare(
     if mode == "Workers":
         options.update(num_workers=WORKERS, multiprocessing_context=START_METHOD, timeout=120)
     our_class = mpdata.DataLoader if mode == "Workers" else DataLoader
-    # Items one by one are checked as batches of one, and timed with no stacking.
-    timing = {**options, "batch_size": None} if batch_size == 1 else options
 
-    sides = {"mpdata": measure.timed_pass(our_class(ours, **timing), batches)}
+    def timed(dataset: Any, loader_class: Any) -> Callable[[], float]:
+        if batch_size > 1:
+            return measure.timed_pass(loader_class(dataset, **options), batches)
+        # A figure for each item: checked as batches of one, and timed with no loader.
+        return measure.timed(lambda: sum(1 for i in order if dataset[i]), time.process_time)
+
+    sides = {"mpdata": timed(ours, our_class)}
     for rival in rivals:
         if rival.dataset is not None:
             label = f"{work} against {rival.name}"
             measure.check(label, our_class(ours, **options), groups, rival.batch_like, tolerance)
-            loader = rival.loader(order) if rival.loader else DataLoader(rival.dataset, **timing)
-            sides[rival.name] = measure.timed_pass(loader, batches)
+            if rival.loader:
+                sides[rival.name] = measure.timed_pass(rival.loader(order), batches)
+            else:
+                sides[rival.name] = timed(rival.dataset, DataLoader)
     if floor:
         sides["floor"] = measure.timed(lambda: floor[1](order), time.process_time)
     times = measure.interleave(sides, settings.repeats)
@@ -169,7 +175,7 @@ def wavenet(settings: Settings) -> list[Result]:
     )
     return [
         *run([rival(10)], batch_size=1, batches=400, floor=("the one-hot alone", floors.one_hot)),
-        *run([rival(8)], batch_size=16, batches=60, mode="Workers"),
+        *run([rival(8)], batch_size=16, batches=150, mode="Workers"),
     ]
 
 
@@ -200,7 +206,7 @@ def loader_only(settings: Settings) -> list[Result]:
     return compare(
         settings,
         "Pillow dataset, loader swapped",
-        baselines.PillowImages(rows),  # one each, since mpdata's loader adopts its dataset
+        baselines.PillowImages(rows),
         [Rival("Stock loader", 1.5, baselines.PillowImages(rows))],
         batch_size=64,
         batches=100,

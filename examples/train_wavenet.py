@@ -18,7 +18,6 @@ import soundfile
 import torch
 from torch import nn
 from torch.nn import functional as F
-from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 import mpdata
@@ -202,7 +201,7 @@ def main():
     if len(dataset) < dataset.test_stride:
         sys.exit(f"{args.data} is too short to keep a window for validation. Add more audio.")
     # Not persistent_workers: only a worker that starts later sees `dataset.train` change.
-    loader = DataLoader(
+    loader = mpdata.DataLoader(
         dataset,
         args.batch_size,
         shuffle=True,

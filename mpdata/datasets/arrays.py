@@ -5,6 +5,7 @@ import bisect
 import functools
 import itertools
 import math
+import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from mpdata.datasets.sources import find_files
 from mpdata.errors import ArgumentError, ReadError, RecordError, listing, unreadable
 from mpdata.formats.array_headers import SUFFIXES, StoredArray, stored_arrays
 from mpdata.formats.arrays import ArrayReader
-from mpdata.formats.signals import AT_OFFSET, check_unchanged
+from mpdata.formats.signals import AT_OFFSET, check_status, check_unchanged
 from mpdata.process.records import Records
 
 MAX_ROW_BYTES = 4 << 30
@@ -140,23 +141,27 @@ class Rows(ArrayReader):
         self._arrays = [(array, array.shape[1:], _is_ready(array)) for array in arrays]
 
     def read(self, index: int) -> dict[str, Any]:  # type: ignore[override]
-        check_unchanged(self._path, self._stamp)
-        item = {}
+        item, file = {}, self._file.fileno()
         for array, shape, is_ready in self._arrays:
             if is_ready:
                 item[array.key] = row = np.empty(shape, array.dtype)
-                size = row.nbytes
-                self._file.seek(array.offset + index * size)
-                if self._file.readinto(row) == size:  # type: ignore[arg-type]
+                if os.preadv(file, (row,), array.offset + index * row.nbytes) == row.nbytes:
                     continue
+            check_unchanged(self._path, self._stamp)  # first, since a cut map would crash
             item[array.key] = _usable(self.row(array, index))
+        status = os.fstat(file)
+        if not status.st_nlink:  # it was deleted or replaced
+            check_unchanged(self._path, self._stamp)
+        check_status(self._path, status, self._stamp)
         return item
 
 
 def _is_ready(array: StoredArray) -> bool:
     """Whether the bytes of a row in the file are those of the item."""
     is_plain = array.stream == AT_OFFSET and not array.fortran_order
-    return is_plain and array.dtype.kind in "biufc" and array.dtype.isnative
+    return (
+        hasattr(os, "preadv") and is_plain and array.dtype.kind in "biufc" and array.dtype.isnative
+    )
 
 
 def _usable(row: Any) -> Any:

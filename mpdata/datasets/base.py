@@ -145,8 +145,9 @@ class LazyFileDataset(Dataset[Any]):
 
     def _mpdata_random(self, index: int, purpose: str) -> int:
         """64 random bits for an item. Different purposes get unrelated bits."""
-        seed = seeds.draw() if self._mpdata_seed is None else self._mpdata_seed
-        return seeds.mix(purpose, seed, self._mpdata_epoch.get(), index)
+        if self._mpdata_seed is None:  # the index too, for ranks that seed torch alike
+            return seeds.mix(purpose, 0, self._mpdata_epoch.get(), seeds.draw() + index)
+        return seeds.mix(purpose, self._mpdata_seed, self._mpdata_epoch.get(), index)
 
     def set_epoch(self, epoch: int) -> None:
         """Set the epoch that ``rng`` depends on, here and in running workers."""

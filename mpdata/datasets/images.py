@@ -12,8 +12,8 @@ from mpdata.datasets import image_ids, image_pixels, image_records
 from mpdata.datasets.base import AnyPath
 from mpdata.datasets.builtin import BuiltinDataset
 from mpdata.datasets.image_fields import FIELDS
-from mpdata.datasets.image_root import ImageRoot, check_unchanged
-from mpdata.errors import ArgumentError, one_of, whole_number
+from mpdata.datasets.image_root import UNCHECKED, ImageRoot, check_unchanged
+from mpdata.errors import ArgumentError, ReadError, one_of, whole_number
 from mpdata.formats.images import CHANNELS, MAX_PIXELS, ImageReader
 from mpdata.process.records import Records
 
@@ -158,9 +158,11 @@ class ImageListDataset(BuiltinDataset):
                 check_unchanged(root.path, stamp)
                 archive = self._mpdata_handles.get(("root", root.path), root.open_zip)
                 return self._image_reader.read_member(archive, name, path, decode)
-        image = self._image_reader.read(path, decode)
-        check_unchanged(path, stamp)
-        return image
+        try:
+            return self._image_reader.read(path, decode, None if stamp == UNCHECKED else stamp)
+        except ReadError:
+            check_unchanged(path, stamp)  # which knows more about a file that is gone
+            raise
 
     def _finish_item(self, item: dict[str, Any], index: int) -> dict[str, Any]:
         if self.transform is None:

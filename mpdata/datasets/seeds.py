@@ -1,6 +1,7 @@
 """Random bits for items."""
 
 import contextlib
+import functools
 import hashlib
 import random
 import sys
@@ -12,10 +13,21 @@ import torch
 
 from mpdata.process.locks import process_lock
 
+MASK = 2**64 - 1
 
-def mix(purpose: str, *numbers: int) -> int:
+
+def mix(purpose: str, seed: int, epoch: int, index: int) -> int:
     """64 well-mixed bits that depend on the arguments alone, on every platform."""
-    digest = hashlib.blake2b(f"{purpose}{numbers}".encode(), digest_size=8).digest()
+    bits = (_key(purpose, seed, epoch) + index * 0x9E3779B97F4A7C15) & MASK
+    # The output step of SplitMix64.
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 & MASK
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB & MASK
+    return bits ^ bits >> 31
+
+
+@functools.lru_cache(maxsize=256)
+def _key(purpose: str, seed: int, epoch: int) -> int:
+    digest = hashlib.blake2b(f"{purpose} {seed} {epoch}".encode(), digest_size=8).digest()
     return int.from_bytes(digest, "little")
 
 
@@ -35,7 +47,7 @@ def draw() -> int:
     number = int(_scratch.number.random_().item())
     # Paddle's loader does not seed torch, so every worker of every pass would draw the same.
     worker = sys.modules["paddle.io"].get_worker_info() if "paddle.io" in sys.modules else None
-    return number if worker is None else mix("paddle", number, int(worker.seed), worker.id)
+    return number if worker is None else mix("paddle", int(worker.seed), worker.id, number)
 
 
 @contextlib.contextmanager

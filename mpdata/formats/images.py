@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mpdata.errors import unreadable
-from mpdata.formats import jpeg
+from mpdata.errors import ReadError, unreadable
+from mpdata.formats import jpeg, spans
 from mpdata.formats.pillow_strict import strict_pillow
+from mpdata.formats.signals import check_status
 
 if TYPE_CHECKING:
     from PIL.Image import Image, Transpose
@@ -63,15 +64,25 @@ class ImageReader:
     max_pixels: int = MAX_PIXELS
     draft: tuple[int, int] | None = None  # the size that the result of ``pixels`` is bound for
 
-    def read(self, path: str, decode: Callable[[bytes], Any] | None = None) -> Any:
-        """What ``decode``, by default ``image``, makes of the file."""
+    def read(
+        self, path: str, decode: Callable[[bytes], Any] | None = None, stamp: int | None = None
+    ) -> Any:
+        """What ``decode``, by default ``image``, makes of the file, if it still has that stamp."""
         try:
-            status = os.stat(path)
-            if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
-                raise ValueError("it is not a regular file")
-            self._check_bytes(status.st_size)
-            with open(path, "rb", buffering=0) as file:
-                return (decode or self.image)(file.read())
+            file = os.open(path, spans.FLAGS)
+            try:
+                status = os.fstat(file)
+                if not stat.S_ISREG(status.st_mode):
+                    raise ValueError("it is not a regular file")
+                self._check_bytes(status.st_size)
+                data = spans.read_bytes(file, status.st_size, 0)
+                if stamp is not None:
+                    check_status(path, os.fstat(file), stamp)
+            finally:
+                os.close(file)
+            return (decode or self.image)(data)
+        except ReadError:
+            raise
         except Exception as error:  # Pillow's decoders raise nearly every kind
             raise unreadable(path, error) from error
 

@@ -44,17 +44,17 @@ def read_span(place: bytes, start: int, stop: int) -> np.ndarray:
             if interleaved:
                 strides = width, channels * width
                 size = count * strides[1]
-                data = _read(file, size, offset + start * strides[1])
+                data = read_bytes(file, size, offset + start * strides[1])
             elif (samples - count) * width <= PAGE:
                 # The system reads whole pages, so skipping gaps this small would only add calls.
                 strides = samples * width, width
                 size = max(0, (channels - 1) * samples + count) * width
-                data = _read(file, size, offset + start * width)
+                data = read_bytes(file, size, offset + start * width)
             else:
                 strides = count * width, width
                 size = channels * strides[0]
                 firsts = range(start, start + channels * samples, samples)
-                data = b"".join([_read(file, strides[0], offset + n * width) for n in firsts])
+                data = b"".join([read_bytes(file, strides[0], offset + n * width) for n in firsts])
             # After the read, so that a change in the middle of it counts too.
             check_status(path, os.fstat(file), stamp)
         finally:
@@ -99,7 +99,7 @@ def _types(stored: bytes) -> tuple[np.dtype, np.dtype, int]:
     return dtype, np.dtype(dtype.newbyteorder("=").name), int(name[2:])
 
 
-def _read(file: int, size: int, offset: int) -> bytes:
+def read_bytes(file: int, size: int, offset: int) -> bytes:
     """So many bytes, or fewer if the file ends."""
     data = _pread(file, min(size, LARGEST_READ), offset)
     while (done := len(data)) < size:

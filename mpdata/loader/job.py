@@ -3,15 +3,18 @@
 import contextlib
 import ctypes
 import gc
+import inspect
 import os
 import sys
 from typing import Any
 
 import torch
+from torch.utils.data import Subset, default_collate
 
 from mpdata.loader.epochs import Pinned
 from mpdata.loader.receiving import Channel
 from mpdata.loader.sending import Sender
+from mpdata.loader.stacking import Stacker
 from mpdata.process import private
 from mpdata.process.registry import protect
 from mpdata.process.transfer import Undelivered
@@ -42,10 +45,12 @@ class Job:
         self.epochs.hold()
         steps = private.collate_steps()
         if steps is not None:
-            stock = steps[torch.Tensor]
-            self._sender = Sender(*self._files[worker], stock)
-            if stock.__module__.startswith("torch."):  # else the user has put in their own
-                steps[torch.Tensor] = self._sender.stack
+            self._sender = Sender(*self._files[worker])
+            if steps[torch.Tensor].__module__.startswith("torch."):  # else it is the user's own
+                stacker = Stacker(self._sender, steps[torch.Tensor])
+                steps[torch.Tensor] = stacker.stack
+                if self.collate_fn is default_collate and _gives_single_items(self.dataset):
+                    private.fetch_with(self.dataset, stacker.fetch)
         _keep_freed_memory()
         # Collections would visit, and so copy, every object that a fork inherited.
         gc.freeze()
@@ -55,6 +60,15 @@ class Job:
     def collate(self, items: Any) -> Any:
         batch = self.collate_fn(items)
         return batch if self._sender is None else self._sender.pack(batch)
+
+
+def _gives_single_items(dataset: Any) -> bool:
+    """Whether torch would ask for a batch's items one by one."""
+    while type(dataset) is Subset:
+        dataset = dataset.dataset
+    return inspect.getattr_static(dataset, "__getitems__", None) is None and not hasattr(
+        type(dataset), "__getattr__"
+    )
 
 
 class Part:

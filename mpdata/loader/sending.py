@@ -5,10 +5,12 @@ batch, which costs more than reading the data. Here each worker has one nameless
 slots. A slot starts with a busy byte, which the worker sets and the parent clears.
 """
 
+import contextlib
 import io
 import mmap
+import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -24,6 +26,7 @@ from mpdata.process.walk import walk
 # Less than this is quicker through the pipe. Labels that the user keeps then hold no buffer.
 SMALL = 16 << 10
 FIRST_REGION = 16 << 20
+POPULATE_WRITE = 23
 
 
 class Slot:
@@ -39,22 +42,12 @@ class Slot:
 class Sender:
     """One worker's slots."""
 
-    def __init__(self, file: SharedFile, channel: int, stock_stack: Callable[..., Any]) -> None:
-        self._file, self._channel, self._stock_stack = file, channel, stock_stack
+    def __init__(self, file: SharedFile, channel: int) -> None:
+        self._file, self._channel = file, channel
         self._slots: list[Slot] = []  # smallest first
         self._unsent: dict[int, Slot] = {}  # by the address of the data
         self._region: mmap.mmap | None = None
         self._region_start = self._used = 0
-
-    def stack(self, batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
-        """``default_collate``'s step for tensors, straight into a slot."""
-        first = batch[0]
-        if not _is_plain(first):
-            return self._stock_stack(batch, collate_fn_map=collate_fn_map)
-        shape = (len(batch), *first.shape)
-        raw = self._take(first.nbytes * len(batch))
-        out = first.new_empty(shape) if raw is None else raw.view(first.dtype).view(shape)
-        return torch.stack(list(batch), out=out)
 
     def pack(self, batch: Any) -> "Message":
         """The batch as a message. Pickling it here turns a failure into an error, not a hang."""
@@ -64,7 +57,7 @@ class Sender:
         storages: dict[int, tuple[int, Any]] = {}  # by address: position, storage
 
         def reduce(tensor: torch.Tensor) -> Any:
-            if not _is_plain(tensor):
+            if not is_plain(tensor):
                 return stock(tensor)
             storage = tensor.untyped_storage()
             if storage.nbytes() > 2 * tensor.nbytes and storage.data_ptr() not in self._unsent:
@@ -87,13 +80,13 @@ class Sender:
         slot = self._unsent.pop(storage.data_ptr(), None)
         if slot is None or slot.array() is None:
             source = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
-            if (raw := self._take(size)) is None:
+            if (raw := self.take(size)) is None:
                 return source.numpy().tobytes()
             slot = self._unsent.pop(raw.copy_(source).data_ptr())
         slot.region[slot.start] = 1
         return slot.region_start, len(slot.region), slot.start, size
 
-    def _take(self, size: int) -> torch.Tensor | None:
+    def take(self, size: int) -> torch.Tensor | None:
         """The bytes of a free slot. None if they are few, or there is no room for a slot."""
         if size < SMALL:
             return None
@@ -120,6 +113,10 @@ class Sender:
             self._region = self._file.map_part(self._region_start + last, length)
             self._region_start, self._used = self._region_start + last, 0
         self._file.reserve(self._region_start + self._used, HEADER + size)
+        if sys.platform == "linux":  # one call in place of a fault for every page
+            with contextlib.suppress(OSError):
+                page = self._used - self._used % mmap.PAGESIZE
+                self._region.madvise(POPULATE_WRITE, page, self._used - page + HEADER + size)
         slot = Slot(self._region, self._region_start, self._used, size)
         self._used += HEADER + size
         self._slots = sorted([*self._slots, slot], key=lambda slot: slot.size)
@@ -136,7 +133,7 @@ class Message:
         return receiving.receive, self.args
 
 
-def _is_plain(value: Any) -> bool:
+def is_plain(value: Any) -> bool:
     """Whether a tensor is nothing but strided bytes in host memory. Torch sends the others."""
     return (
         type(value) is torch.Tensor
@@ -163,4 +160,4 @@ def _explain(batch: Any, error: Exception) -> str:
 
 class _Trial(ForkingPickler):
     def persistent_id(self, value: Any) -> Any:
-        return 0 if _is_plain(value) else None
+        return 0 if is_plain(value) else None

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 
@@ -16,6 +16,22 @@ def collate_steps() -> dict[Any, Any] | None:
     except ImportError:
         return None
     return default_collate_fn_map
+
+
+def fetch_with(dataset: Any, fetch: Callable[[Any, list[Any], Any], Any]) -> None:
+    """In a worker, have ``fetch(dataset, indices, collate_fn)`` make the batches, if torch lets."""
+    module = sys.modules.get("torch.utils.data._utils.fetch")
+    fetcher: Any = getattr(module, "_MapDatasetFetcher", None)
+    if (stock := getattr(fetcher, "fetch", None)) is None:
+        return
+
+    def ours(self: Any, indices: Any) -> Any:
+        is_ours = getattr(self, "dataset", None) is dataset and type(indices) is list
+        if is_ours and getattr(self, "auto_collation", False) and hasattr(self, "collate_fn"):
+            return fetch(dataset, indices, self.collate_fn)
+        return stock(self, indices)
+
+    fetcher.fetch = ours
 
 
 def forkserver_preload() -> list[str]:

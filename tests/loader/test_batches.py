@@ -3,6 +3,7 @@
 import collections
 import inspect
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -53,7 +54,12 @@ def assert_same(got, expected):
             expected.layout,
         )
         assert got.requires_grad == expected.requires_grad
-        assert got.to_dense().tolist() == expected.to_dense().tolist()
+        raw = [
+            torch.cat([t.detach().to_dense().flatten()] * 2).view(torch.uint8)
+            for t in (got, expected)
+            if t.numel()
+        ]
+        assert not raw or torch.equal(*raw)
     elif isinstance(expected, dict):
         assert_same(list(got.items()), list(expected.items()))
     elif isinstance(expected, list | tuple):
@@ -173,3 +179,68 @@ def test_the_stock_transport_serves_where_torch_has_moved_its_table(monkeypatch)
     ours, stock = both(Stream(), "fork", batch_size=2)
     assert_same(ours, stock)
     assert ours[0][0].is_shared()
+
+
+class Large(data.Dataset):
+    """Items large enough to be moved into the batch one by one."""
+
+    def __init__(self, odd=None):
+        self.odd = odd
+
+    def __len__(self):
+        return 7
+
+    def __getitem__(self, i):
+        image = (torch.arange(80_000.0) + i).view(200, 400)
+        item = {"pair": (image.T, [i, image.numpy() * 2]), "twice": image, "name": str(i)}
+        return {**item, "twice": self.odd(image)} if self.odd and i == 2 else item
+
+
+def outcome(loader):
+    try:
+        return [data.default_convert(batch) for batch in loader]
+    except Exception as error:
+        return type(error)
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [None, torch.Tensor.half, torch.Tensor.numpy, lambda x: x[1:], lambda x: x.T, lambda x: None],
+    ids=["alike", "dtype", "numpy", "size", "shape", "None"],
+)
+@pytest.mark.parametrize("wrap", [lambda d: d, lambda d: data.Subset(d, [2, 1, 0, 6, 5])])
+def test_large_items_give_the_same_batches_or_errors(odd, wrap):
+    options = {"batch_size": 4, "num_workers": 1, "multiprocessing_context": QUICK}
+    ours, stock = (
+        outcome(cls(wrap(Large(odd)), **options)) for cls in (mpdata.DataLoader, data.DataLoader)
+    )
+    assert_same(ours, stock)
+
+
+class Watches(data.Dataset):
+    """Each item says whether the one before it has been freed."""
+
+    last = staticmethod(lambda: None)
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, i):
+        is_freed, image = self.last() is None, np.zeros(300_000, "f4")
+        self.last = weakref.ref(image)
+        return image, is_freed
+
+
+def test_a_large_item_is_freed_before_the_next_is_made():
+    [(_, freed)] = mpdata.DataLoader(Watches(), 4, num_workers=1, multiprocessing_context=QUICK)
+    assert freed.all()
+
+
+class Batched(Large):
+    def __getitems__(self, indices):
+        return [torch.full((300_000,), -i) for i in indices]
+
+
+def test_a_datasets_own_getitems_is_used():
+    loader = mpdata.DataLoader(data.Subset(Batched(), [1, 2]), 2, num_workers=1)
+    assert next(iter(loader))[:, 0].tolist() == [-1, -2]
