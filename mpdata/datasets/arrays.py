@@ -145,7 +145,7 @@ class Rows(ArrayReader):
         for array, shape, is_ready in self._arrays:
             if is_ready:
                 item[array.key] = row = np.empty(shape, array.dtype)
-                if os.preadv(file, (row,), array.offset + index * row.nbytes) == row.nbytes:
+                if os.preadv(file, (row,), array.offset + index * row.nbytes) == row.nbytes:  # type: ignore[arg-type]
                     continue
             check_unchanged(self._path, self._stamp)  # first, since a cut map would crash
             item[array.key] = _usable(self.row(array, index))

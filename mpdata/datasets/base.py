@@ -116,7 +116,12 @@ class LazyFileDataset(Dataset[Any]):
         else:
             path, where = os.fspath(self.paths[operator.index(key)]), f" (paths[{key}])"
         try:
-            return self._mpdata_handles.get(path, self._mpdata_open, path)
+            handle = self._mpdata_handles.get(path, self._mpdata_open, path)
+            if openers.has_changed(handle):
+                raise unreadable(
+                    path, "it changed while it was open. Call close() to open it anew."
+                )
+            return handle
         except Exception as error:
             named = error if isinstance(error, ReadError) else unreadable(path, error)
             raise ReadError(f"{named}{where}", path) from error

@@ -4,8 +4,10 @@ import contextlib
 import ctypes
 import gc
 import inspect
+import multiprocessing
 import os
 import sys
+import threading
 from typing import Any
 
 import torch
@@ -51,6 +53,7 @@ class Job:
                 steps[torch.Tensor] = stacker.stack
                 if self.collate_fn is default_collate and _gives_single_items(self.dataset):
                     private.fetch_with(self.dataset, stacker.fetch)
+        threading.Thread(target=_end_with_parent, daemon=True).start()
         _keep_freed_memory()
         # Collections would visit, and so copy, every object that a fork inherited.
         gc.freeze()
@@ -86,6 +89,14 @@ class Part:
 
 def _part(job: Job | Undelivered, name: str) -> Any:
     return job if type(job) is Undelivered else getattr(job, name)
+
+
+def _end_with_parent() -> None:
+    """Torch misses a parent's death under forkserver, and whenever the pipe to it is full."""
+    parent = multiprocessing.parent_process()
+    if parent is not None:
+        parent.join()
+        os._exit(1)
 
 
 def _keep_freed_memory() -> None:

@@ -1,14 +1,17 @@
 """``mpdata.DataLoader``."""
 
+import collections
 import contextlib
 import multiprocessing
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sized
 from typing import Any, TypeVar
 
 import torch.utils.data
 
-from mpdata.loader import epochs
+from mpdata.loader import epochs, position
 from mpdata.loader.job import Job, Part
+from mpdata.loader.position import Order, Position
 from mpdata.loader.starting import starting
 from mpdata.process.locks import process_lock
 
@@ -32,31 +35,85 @@ class DataLoader(torch.utils.data.DataLoader[T]):
     """
 
     _passes = 0
-    _job: Job | None = None  # of persistent workers
+    _position: Position | None = None  # of the pass that moved last
+    _loaded: dict[str, Any] | None = None
+    _persistent: tuple[Job, Order] | None = None
 
     def __iter__(self) -> Any:
-        chosen = epochs.chosen_by_user(self, self._passes == 0)
-        epochs.advance(self, next(iter(chosen.values()), self._passes), chosen)
-        self._passes += 1
-        if self.num_workers == 0:
-            return Pass(super().__iter__(), epochs.Pinned(self.dataset))
-        job = self._job or Job(self, epochs.Pinned(self.dataset))
-        job.epochs.update()
-        method = (self.multiprocessing_context or multiprocessing).get_start_method()
-        with process_lock("loader"), starting(method), self._working_on(job, method):
+        resumes = self._loaded is not None
+        self._position = where = self._begin_pass()
+        sampler = "sampler" if self.batch_sampler is None else "batch_sampler"
+        order = Order(getattr(self, sampler), where)
+        parts: dict[str, Any] = {}
+        pinned = None
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(process_lock("loader"))
+            if self.num_workers == 0:
+                pinned = epochs.Pinned(self.dataset)
+            else:
+                job, order = self._persistent or (Job(self, epochs.Pinned(self.dataset)), order)
+                job.epochs.update()
+                order.position = where
+                method = (self.multiprocessing_context or multiprocessing).get_start_method()
+                stack.enter_context(starting(method))
+                parts = {"worker_init_fn": job, "collate_fn": Part(job, "collate")}
+                if method == "fork":
+                    parts["collate_fn"] = job.collate
+                elif not isinstance(self.dataset, DATA_PIPES):  # torch looks at those
+                    parts["dataset"] = Part(job, "dataset")
+            if resumes and where.batches:
+                stack.enter_context(position.global_generators_kept())
+            stack.enter_context(self._replaced({**parts, sampler: order}))
             batches = super().__iter__()
-        if self.persistent_workers:
-            self._job = job
-        return Pass(batches)
+            if self.persistent_workers and self.num_workers:
+                self._persistent = job, order
+        return Pass(self, batches, where, pinned)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the current pass stands, for a checkpoint. It follows torchdata's protocol."""
+        return self._loaded or (self._position or Position(0, [])).state()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Have the next pass go on from a saved one, with any number of workers."""
+        self._loaded = position.checked(state_dict)
+
+    def _begin_pass(self) -> Position:
+        chosen = epochs.chosen_by_user(self, self._passes == 0)
+        wanted = next(iter(chosen.values()), None)
+        found = (getattr(holder, "generator", None) for holder in (self, *epochs.samplers_in(self)))
+        generators = list({id(g): g for g in found if isinstance(g, torch.Generator)}.values())
+        saved, self._loaded = self._loaded, None
+        if saved is not None:
+            self._passes = saved["epoch"]
+            saved = self._still_to_do(saved, wanted, generators)
+        epoch = self._passes if wanted is None else wanted
+        epochs.advance(self, epoch, chosen)
+        self._passes += 1
+        return Position(epoch, generators, saved)
+
+    def _still_to_do(self, saved: Any, wanted: int | None, generators: list[Any]) -> Any:
+        """The saved state if this pass is to go on with it, or else None."""
+        sampler = self.sampler if self.batch_sampler is None else self.batch_sampler
+        is_stream = isinstance(self.dataset, torch.utils.data.IterableDataset)
+        # A trainer that counts batches never sees the end of a pass.
+        at_end = not is_stream and isinstance(sampler, Sized) and saved["batches"] >= len(sampler)
+        if saved["finished"] or (at_end if wanted is None else wanted != saved["epoch"]):
+            self._passes += 1
+            if generators and not is_stream:  # they must stand where that pass left them
+                whole = Position(0, generators, {**saved, "checksum": None})
+                with position.global_generators_kept():
+                    collections.deque(whole.indices(sampler), maxlen=0)
+            return None
+        if is_stream or not getattr(self, "in_order", True):
+            if saved["batches"]:
+                cause = "an iterable dataset" if is_stream else "in_order=False"
+                warnings.warn(f"With {cause}, the saved epoch starts over.", stacklevel=4)
+            return None
+        return saved if saved["random"] else None
 
     @contextlib.contextmanager
-    def _working_on(self, job: Job, method: str) -> Iterator[None]:
-        """Torch reads these as it starts workers. At any other time they are the user's own."""
-        parts: dict[str, Any] = {"worker_init_fn": job, "collate_fn": job.collate}
-        if method != "fork":
-            parts["collate_fn"] = Part(job, "collate")
-            if not isinstance(self.dataset, DATA_PIPES):  # torch looks at those
-                parts["dataset"] = Part(job, "dataset")
+    def _replaced(self, parts: dict[str, Any]) -> Iterator[None]:
+        """Torch reads these as a pass starts. At any other time they are the user's own."""
         own = {name: vars(self)[name] for name in parts}
         vars(self).update(parts)
         try:
@@ -68,15 +125,24 @@ class DataLoader(torch.utils.data.DataLoader[T]):
 class Pass:
     """One pass over the data: torch's iterator, in the epoch that it began with."""
 
-    def __init__(self, batches: Any, pinned: epochs.Pinned | None = None) -> None:
-        self._batches, self._pinned = batches, pinned
+    def __init__(
+        self, loader: DataLoader[Any], batches: Any, where: Position, pinned: epochs.Pinned | None
+    ) -> None:
+        self._loader, self._batches, self._where, self._pinned = loader, batches, where, pinned
 
     def __iter__(self) -> "Pass":
         return self
 
     def __next__(self) -> Any:
-        with self._pinned.held() if self._pinned else contextlib.nullcontext():
-            return next(self._batches)
+        self._loader._position = self._where
+        try:
+            with self._pinned.held() if self._pinned else contextlib.nullcontext():
+                batch = next(self._batches)
+        except StopIteration:
+            self._where.is_finished = True
+            raise
+        self._where.batches += 1
+        return batch
 
     def __len__(self) -> int:
         return len(self._batches)

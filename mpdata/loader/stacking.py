@@ -24,7 +24,7 @@ class Stacker:
     def stack(self, batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
         """``default_collate``'s step for tensors."""
         first = batch[0]
-        if not is_plain(first):
+        if not is_plain(first) or not all(isinstance(value, torch.Tensor) for value in batch):
             return self._stock_stack(batch, collate_fn_map=collate_fn_map)
         start, size = first.data_ptr(), first.nbytes
         filled = self._filled.get(start)

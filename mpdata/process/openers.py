@@ -48,8 +48,36 @@ def open_by_suffix(path: str) -> Any:
     name = path.lower()
     if os.path.isdir(path) or name.endswith(LMDB_SUFFIXES):
         return open_lmdb(path)
+    version = _version(path)
+    if not os.path.isfile(path):  # opening a pipe would hang
+        raise unreadable(path, "it is not a regular file")
     if os.path.getsize(path) == 0:
         raise unreadable(path, "the file is empty")
+    if name.endswith(SQLITE_SUFFIXES):  # databases see to their own changes
+        return open_sqlite(path)
+    handle = _open_file(path, name)
+    handle._mpdata_opened = path, version
+    return handle
+
+
+def has_changed(handle: Any) -> bool:
+    """Whether the file of a handle from ``open_by_suffix`` was rewritten, replaced or cut since.
+
+    HDF5 would give zeros for what is gone, and a map would kill the process.
+    """
+    try:
+        path, version = object.__getattribute__(handle, "_mpdata_opened")
+        return _version(path) != version
+    except (AttributeError, FileNotFoundError):  # a deleted file keeps its content while it is open
+        return False
+
+
+def _version(path: str) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns
+
+
+def _open_file(path: str, name: str) -> Any:
     if name.endswith(HDF5_SUFFIXES):
         import h5py
 
@@ -66,8 +94,6 @@ def open_by_suffix(path: str) -> Any:
         import soundfile
 
         return soundfile.SoundFile(path)
-    if name.endswith(SQLITE_SUFFIXES):
-        return open_sqlite(path)
     return open_binary(path)
 
 
