@@ -95,7 +95,7 @@ def receive(number: int, places: list[Place], pickled: bytes) -> Any:
             weakref.finalize(
                 array, Lease(number, batch, region, start).end, "parent"
             ).atexit = False
-            storages.append(torch.from_numpy(array).untyped_storage())
+            storages.append(_storage(array))
         else:
             storages.append(_copy(array))
             region[start] = 0
@@ -126,9 +126,16 @@ def _maker(storages: list[Any]) -> Callable[..., torch.Tensor]:
 
 
 def _copy(array: np.ndarray) -> Any:
-    owned = torch.empty(len(array), dtype=torch.uint8, device="cpu")
-    owned.numpy()[:] = array
-    return owned.untyped_storage()
+    owned = torch.empty(len(array), dtype=torch.uint8, device="cpu").numpy()  # torch's alignment
+    owned[:] = array
+    return _storage(owned)
+
+
+def _storage(array: np.ndarray) -> Any:
+    storage: Any = torch.from_numpy(array).untyped_storage()
+    # share_memory_() and queues move a storage to new memory, but not the arrays that view it.
+    storage._mpdata_memory = array
+    return storage
 
 
 def _before_fork() -> None:

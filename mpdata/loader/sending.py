@@ -8,7 +8,9 @@ slots. A slot starts with a busy byte, which the worker sets and the parent clea
 import contextlib
 import io
 import mmap
+import os
 import sys
+import threading
 import weakref
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
@@ -48,13 +50,15 @@ class Sender:
         self._unsent: dict[int, Slot] = {}  # by the address of the data
         self._region: mmap.mmap | None = None
         self._region_start = self._used = 0
+        self._owner = os.getpid(), threading.get_ident()
 
     def pack(self, batch: Any) -> "Message":
         """The batch as a message. Pickling it here turns a failure into an error, not a hang."""
         file = io.BytesIO()
         pickler: Any = ForkingPickler(file)
         stock = pickler.dispatch_table[torch.Tensor]
-        storages: dict[int, tuple[int, Any]] = {}  # by address: position, storage
+        # Position and storage, by id: storages that begin at one address may differ in size.
+        storages: dict[int, tuple[int, Any]] = {}
 
         def reduce(tensor: torch.Tensor) -> Any:
             if not is_plain(tensor):
@@ -63,7 +67,7 @@ class Sender:
             if storage.nbytes() > 2 * tensor.nbytes and storage.data_ptr() not in self._unsent:
                 tensor = tensor.clone()  # a view of something large, such as the whole dataset
                 storage = tensor.untyped_storage()
-            position, _ = storages.setdefault(storage.data_ptr(), (len(storages), storage))
+            position, _ = storages.setdefault(id(storage), (len(storages), storage))
             layout = tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
             return receiving.tensor, (position, tensor.dtype, *layout)
 
@@ -88,7 +92,8 @@ class Sender:
 
     def take(self, size: int) -> torch.Tensor | None:
         """The bytes of a free slot. None if they are few, or there is no room for a slot."""
-        if size < SMALL:
+        # The user's threads and forked children may collate too, and would take the same slot.
+        if size < SMALL or self._owner != (os.getpid(), threading.get_ident()):
             return None
         slot = next((s for s in self._slots if s.size >= size and s.is_free()), None)
         if slot is None:

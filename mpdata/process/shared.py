@@ -5,6 +5,7 @@ kill. Small blocks share a file, so that a thousand datasets cost two descriptor
 """
 
 import contextlib
+import ctypes
 import mmap
 import os
 import sys
@@ -21,6 +22,7 @@ File = TypeVar("File", bound="SharedFile")
 
 SEGMENT_SIZE = 16 << 20
 ALIGNMENT = 64
+MFD_CLOEXEC = 1
 
 # Keyed by pid: a forked child must not append to its parent's file.
 _filling: "weakref.WeakValueDictionary[int, Segment]" = weakref.WeakValueDictionary()
@@ -42,8 +44,8 @@ class SharedFile:
     @classmethod
     def create(cls: type[File], size: int, prefer_memory: bool = False) -> File:
         """A nameless file. Linux can keep one in memory, outside the limit of /dev/shm."""
-        if prefer_memory and hasattr(os, "memfd_create"):
-            file: Any = open(os.memfd_create("mpdata"), "r+b", buffering=0)  # noqa: SIM115
+        if prefer_memory and (fd := _file_in_memory()) >= 0:
+            file: Any = open(fd, "r+b", buffering=0)  # noqa: SIM115
         else:
             file = tempfile.TemporaryFile(prefix="mpdata-", buffering=0)  # noqa: SIM115
         with file:
@@ -93,6 +95,13 @@ class Segment(SharedFile):
         # Pages that only a worker has touched would be reported as that worker's own memory.
         block.view[:: mmap.PAGESIZE].tobytes()
         return block
+
+
+def _file_in_memory() -> int:
+    """Its descriptor, or -1 if the system has or allows none."""
+    # Not os.memfd_create, which conda's builds of Python lack.
+    create = getattr(ctypes.CDLL(None), "memfd_create", None) if sys.platform == "linux" else None
+    return -1 if create is None else create(b"mpdata", MFD_CLOEXEC)
 
 
 def _attach(cls: type[File], passed: Any, writable: bool) -> File:
