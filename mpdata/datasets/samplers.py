@@ -1,6 +1,7 @@
 """Batches of P identities by K images, for triplet and other metric losses."""
 
 import bisect
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -66,6 +67,11 @@ class IdentitySampler(Sampler[list[int]]):
         """Set the epoch that the next pass's order depends on."""
         self.epoch = whole_number("epoch", epoch, minimum=0)
 
+    @property
+    def sampler(self) -> "IdentitySampler":
+        """Itself. Lightning and Accelerate look for ``set_epoch`` on a batch sampler's sampler."""
+        return self
+
     def __len__(self) -> int:
         return len(self._share())
 
@@ -88,7 +94,12 @@ class IdentitySampler(Sampler[list[int]]):
                 f"There are {ranks} ranks, but images for only {self._batches} batches. "
                 "Lower batch_size."
             )
-        return range(rank, self._batches - self._batches % ranks, ranks)
+        dealt = range(self._batches - self._batches % ranks)
+        # Accelerate's wrapper takes a rank's share of what it gets, and leaves no mark on what it
+        # wraps. A share of a share would drop most batches, so the caller has to be looked at.
+        if ranks > 1 and sys._getframe(2).f_globals.get("__name__") == "accelerate.data_loader":
+            return dealt
+        return dealt[rank::ranks]
 
     def _deal(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """For each batch and seat in it, an identity and which of its groups sits there."""

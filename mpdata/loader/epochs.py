@@ -1,7 +1,7 @@
 """Give each pass its epoch, and keep it while the pass runs."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from torch.utils.data import Dataset
@@ -36,7 +36,7 @@ def samplers_in(loader: Any) -> list[Any]:
     return [sampler for sampler in queue if sampler is not None]
 
 
-def chosen_by_user(loader: Any, is_first_pass: bool) -> dict[int, int]:
+def chosen_by_user(loader: Any) -> dict[int, int]:
     """The epochs that the user has set, by the id of the dataset or sampler."""
     chosen = {
         id(d): d._mpdata_epoch.get()
@@ -44,10 +44,18 @@ def chosen_by_user(loader: Any, is_first_pass: bool) -> dict[int, int]:
         if d._mpdata_epoch.is_chosen
     }
     for sampler in _with_epoch(loader):
-        # A sampler starts with a plain 0, which nobody has chosen.
-        if type(sampler.epoch) is not Automatic and (sampler.epoch or not is_first_pass):
+        if type(sampler.epoch) is not Automatic:
             chosen[id(sampler)] = sampler.epoch
     return chosen
+
+
+def mark(loader: Any, marked: Sequence[Any]) -> list[Any]:
+    """Mark the 0 that a new sampler starts with, to tell it from a later ``set_epoch(0)``."""
+    samplers = _with_epoch(loader)
+    for sampler in samplers:
+        if sampler.epoch == 0 and all(sampler is not other for other in marked):
+            sampler.epoch = Automatic(0)
+    return samplers
 
 
 def advance(loader: Any, epoch: int, chosen: dict[int, int]) -> None:

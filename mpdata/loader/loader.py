@@ -2,9 +2,10 @@
 
 import collections
 import contextlib
+import itertools
 import multiprocessing
 import warnings
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch.utils.data
@@ -35,12 +36,16 @@ class DataLoader(torch.utils.data.DataLoader[T]):
     """
 
     _passes = 0
+    _marked: Sequence[Any] = ()  # the samplers themselves: Lightning copies this to a new loader
     _position: Position | None = None  # of the pass that moved last
     _loaded: dict[str, Any] | None = None
     _persistent: tuple[Job, Order] | None = None
 
     def __iter__(self) -> Any:
         resumes = self._loaded is not None
+        if self._iterator is None:
+            # Lightning ends persistent workers so. New ones must not get the old ones' buffers.
+            self._persistent = None
         self._position = where = self._begin_pass()
         sampler = "sampler" if self.batch_sampler is None else "batch_sampler"
         order = Order(getattr(self, sampler), where)
@@ -71,38 +76,48 @@ class DataLoader(torch.utils.data.DataLoader[T]):
 
     def state_dict(self) -> dict[str, Any]:
         """Where the current pass stands, for a checkpoint. It follows torchdata's protocol."""
-        return self._loaded or (self._position or Position(0, [])).state()
+        length = None
+        with contextlib.suppress(TypeError, NotImplementedError):  # a sampler need have none
+            length = len(self.sampler if self.batch_sampler is None else self.batch_sampler)  # type: ignore[arg-type]
+        return dict(self._loaded or (self._position or Position(0, [])).state(length))
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Have the next pass go on from a saved one, with any number of workers."""
         self._loaded = position.checked(state_dict)
+        self._marked = epochs.mark(self, self._marked)
 
     def _begin_pass(self) -> Position:
-        chosen = epochs.chosen_by_user(self, self._passes == 0)
+        self._marked = epochs.mark(self, self._marked)
+        chosen = epochs.chosen_by_user(self)
         wanted = next(iter(chosen.values()), None)
         found = (getattr(holder, "generator", None) for holder in (self, *epochs.samplers_in(self)))
         generators = list({id(g): g for g in found if isinstance(g, torch.Generator)}.values())
         saved, self._loaded = self._loaded, None
+        had_begun = saved is not None and saved["random"]
         if saved is not None:
             self._passes = saved["epoch"]
             saved = self._still_to_do(saved, wanted, generators)
         epoch = self._passes if wanted is None else wanted
         epochs.advance(self, epoch, chosen)
         self._passes += 1
-        return Position(epoch, generators, saved)
+        where = Position(epoch, generators, saved)
+        if had_begun and self.persistent_workers:  # torch draws their seed once, and it has
+            where.start_here()
+        return where
 
     def _still_to_do(self, saved: Any, wanted: int | None, generators: list[Any]) -> Any:
         """The saved state if this pass is to go on with it, or else None."""
         sampler = self.sampler if self.batch_sampler is None else self.batch_sampler
         is_stream = isinstance(self.dataset, torch.utils.data.IterableDataset)
         # A trainer that counts batches never sees the end of a pass.
-        at_end = not is_stream and isinstance(sampler, Sized) and saved["batches"] >= len(sampler)
+        at_end = saved["batches"] == saved["length"]
         if saved["finished"] or (at_end if wanted is None else wanted != saved["epoch"]):
             self._passes += 1
             if generators and not is_stream:  # they must stand where that pass left them
                 whole = Position(0, generators, {**saved, "checksum": None})
+                rest = None if saved["finished"] or at_end else 1  # a sampler may be endless
                 with position.global_generators_kept():
-                    collections.deque(whole.indices(sampler), maxlen=0)
+                    collections.deque(itertools.islice(whole.indices(sampler), rest), maxlen=0)
             return None
         if is_stream or not getattr(self, "in_order", True):
             if saved["batches"]:
@@ -129,6 +144,7 @@ class Pass:
         self, loader: DataLoader[Any], batches: Any, where: Position, pinned: epochs.Pinned | None
     ) -> None:
         self._loader, self._batches, self._where, self._pinned = loader, batches, where, pinned
+        self._failed = 0
 
     def __iter__(self) -> "Pass":
         return self
@@ -141,7 +157,14 @@ class Pass:
         except StopIteration:
             self._where.is_finished = True
             raise
-        self._where.batches += 1
+        except Exception as error:
+            self._failed += not str(error).startswith(
+                "DataLoader timed out"
+            )  # that one still comes
+            raise
+        # A batch that failed is behind us once the user goes on. Until then a new run retries it.
+        self._where.batches += 1 + self._failed
+        self._failed = 0
         return batch
 
     def __len__(self) -> int:

@@ -34,15 +34,22 @@ class Position:
         # A sampler draws either when it is asked for an iterator, or for its first index.
         self._random: list[Any] = [] if saved is None else saved["random"]
         self._sums = array.array("L", [0])
+        self._start: dict[str, Any] | None = None
 
-    def state(self) -> dict[str, Any]:
+    def start_here(self) -> None:
+        """Draw the order from the generators as they are now, whatever torch draws first."""
+        self._start = _snapshot(self._generators)
+
+    def state(self, length: int | None = None) -> dict[str, Any]:
         drawn = self.batches < len(self._sums)
+        upcoming = [_snapshot(self._generators)] if len(self._random) == 1 else []
         return {
             "format": FORMAT,
             "epoch": int(self.epoch),
             "batches": self.batches,
             "finished": self.is_finished,
-            "random": list(self._random),
+            "length": length,
+            "random": self._random + upcoming,
             "checksum": self._sums[self.batches] if drawn else (self._saved or {}).get("checksum"),
             "rank": _rank(),
         }
@@ -50,6 +57,8 @@ class Position:
     def indices(self, sampler: Any) -> Iterator[Any]:
         if self._saved is not None:
             return self._replay(sampler)
+        if self._start is not None:
+            _restore(self._start, self._generators)
         self._random = [_snapshot(self._generators)]
         return self._record(iter(sampler))
 
@@ -58,8 +67,8 @@ class Position:
         yield from map(self._note, indices)
 
     def _note(self, index: Any) -> Any:
-        first = index[0] if type(index) is list and index else index
-        text = b"%d" % first if isinstance(first, int | np.integer) else b""
+        first, size = (index[0], len(index)) if type(index) is list and index else (index, 1)
+        text = b"%d %d," % (first, size) if isinstance(first, int | np.integer) else b""
         self._sums.append(zlib.crc32(text, self._sums[-1]))
         return index
 

@@ -125,3 +125,72 @@ def test_what_cannot_resume_says_so():
     for state, message in (({"epoch": 1}, "must be"), ({"format": 2}, "Upgrade")):
         with pytest.raises(mpdata.ArgumentError, match=message):
             loader.load_state_dict(state)
+
+
+@pytest.mark.parametrize("order", ["generator", "global"])
+def test_persistent_workers_resume_between_epochs_to_the_same_order(order):
+    first, second = (make(order, 1, persistent_workers=True) for _ in range(2))
+    list(first)
+    second.load_state_dict(through_a_file(first.state_dict()))
+    generator = torch.get_rng_state()
+    expected = [*first, *first]
+    torch.set_rng_state(generator)
+    assert [*second, *second] == expected
+
+
+def test_a_state_taken_before_the_first_batch_resumes_to_the_same_order():
+    first, second = make("generator", 0), make("generator", 0)
+    list(first)
+    run = iter(first)
+    second.load_state_dict(through_a_file(first.state_dict()))
+    assert list(second) == list(run)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_failed_batch_is_retried_unless_the_user_went_on(workers):
+    def inverses():
+        return mpdata.DataLoader([1, 0, 2, 4], num_workers=workers, collate_fn=lambda x: 1 / x[0])
+
+    first, retried, resumed = inverses(), inverses(), inverses()
+    run = iter(first)
+    next(run)
+    with pytest.raises(ZeroDivisionError):
+        next(run)
+    retried.load_state_dict(first.state_dict())
+    with pytest.raises(ZeroDivisionError):
+        next(iter(retried))
+    next(run)
+    resumed.load_state_dict(first.state_dict())
+    assert list(resumed) == [1 / 4]
+
+
+@pytest.mark.parametrize("stop", [1, 3, 4])
+def test_another_batch_size_is_noticed_wherever_the_run_stopped(stop):
+    first, second = make("sequential", 0), mpdata.DataLoader(Draws(seed=3), 4)
+    list(itertools.islice(first, stop))
+    second.load_state_dict(first.state_dict())
+    with pytest.warns(UserWarning, match="not those of the saved run"):
+        list(second)
+
+
+def test_an_endless_sampler_resumes_and_moves_to_another_epoch():
+    def endless():
+        options = {"sampler": itertools.cycle(range(12)), "generator": torch.Generator()}
+        return mpdata.DataLoader(Draws(seed=3), 2, collate_fn=as_is, **options)
+
+    first, second, third = endless(), endless(), endless()
+    run = iter(first)
+    next(run)
+    for loader in (second, third):
+        loader.load_state_dict(first.state_dict())
+    assert next(iter(second)) == next(run)
+    third.dataset.set_epoch(1)
+    assert len(next(iter(third))) == 2
+
+
+def test_a_sampler_set_to_epoch_0_after_its_last_batch_has_nothing_left():
+    first, second = make("distributed", 0), make("distributed", 0)
+    list(itertools.islice(first, len(first)))
+    second.load_state_dict(first.state_dict())
+    second.sampler.set_epoch(0)
+    assert list(second) == []
