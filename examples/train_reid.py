@@ -2,6 +2,7 @@
 
     python examples/train_reid.py                       # makes small images of its own
     python examples/train_reid.py --data omniglot.zip --workers 2 --start-method spawn
+    torchrun --nproc-per-node 2 examples/train_reid.py
 
 --data is a folder or a zip that mpdata.ReidSplits.from_folder reads: Market-1501 and the like,
 or one folder per identity. If it has no split, a third of the identities are kept for the test.
@@ -10,6 +11,7 @@ or one folder per identity. If it has no split, a third of the identities are ke
 import argparse
 import json
 import multiprocessing
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -17,11 +19,16 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image, ImageDraw
+from torch import distributed as dist
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.parallel import DistributedDataParallel
 from tqdm import tqdm
 
 import mpdata
+
+# Set by torchrun.
+RANK, RANKS = int(os.getenv("RANK", "0")), int(os.getenv("WORLD_SIZE", "1"))
 
 
 class ReidImages(mpdata.ImageListDataset):
@@ -68,6 +75,10 @@ class Net(nn.Module):
         self.embed = nn.Sequential(*layers, nn.BatchNorm1d(features))
         self.classify = nn.Linear(features, num_pids, bias=False)
 
+    def forward(self, images):
+        features = self.embed(images)
+        return features, self.classify(features)
+
 
 def triplet_loss(features, pids, margin=0.3):
     """Each image's farthest match in the batch should be nearer than its nearest stranger."""
@@ -92,12 +103,30 @@ def rank1_and_map(distances, query_pids, query_cams, gallery_pids, gallery_cams)
     return {"rank1": float(np.mean(firsts)), "mAP": float(np.mean(precisions))}
 
 
+def join_ranks(device):
+    if device == "cuda":
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    dist.init_process_group("cpu:gloo,cuda:nccl" if device == "cuda" else "gloo")
+
+
+def gather(values):
+    """Every rank's list, end to end. It waits until all ranks have called it."""
+    lists = [values] * RANKS
+    if RANKS > 1:
+        dist.all_gather_object(lists, values)
+    return [value for part in lists for value in part]
+
+
 @torch.no_grad()
 def evaluate(net, loader, queries, device):
-    """The loader yields the queries, then the gallery."""
+    """The loader yields this rank's share of the queries, then of the gallery."""
     net.eval()
+    if RANKS > 1:  # each rank's last batch has moved its own batch-norm statistics
+        for buffer in net.buffers():
+            dist.broadcast(buffer, 0)
     parts = [(net.embed(b["img"].to(device)).cpu(), b["pid"], b["camid"]) for b in loader]
-    features, pids, cams = (torch.cat(column) for column in zip(*parts, strict=True))
+    order = torch.tensor(gather(list(loader.sampler))).argsort()
+    features, pids, cams = (torch.cat(part)[order] for part in zip(*gather(parts), strict=True))
     features = F.normalize(features)
     distances = 1 - features[:queries] @ features[queries:].T
     return rank1_and_map(distances, pids[:queries], cams[:queries], pids[queries:], cams[queries:])
@@ -110,7 +139,8 @@ def run(args, data):
         data, test_fraction=1 / 3, dataset_class=ReidImages, size=args.size, seed=args.seed
     )
     train, query, gallery = splits.train, splits.query, splits.gallery
-    print(splits)
+    if RANK == 0:
+        print(splits)
 
     options = {"num_workers": args.workers}
     if args.workers:
@@ -118,9 +148,12 @@ def run(args, data):
     batch_size = min(args.batch_size, args.instances * train.num_pids)
     sampler = mpdata.IdentitySampler(train, batch_size, args.instances, seed=args.seed)
     train_loader = mpdata.DataLoader(train, batch_sampler=sampler, **options)
-    test_loader = mpdata.DataLoader(query + gallery, batch_size, **options)
+    # Not a DistributedSampler, which repeats items to give ranks equal shares.
+    share = range(RANK, len(query) + len(gallery), RANKS)
+    test_loader = mpdata.DataLoader(query + gallery, batch_size, sampler=share, **options)
 
     net = Net(train.num_pids).to(args.device, memory_format=torch.channels_last)
+    trained = DistributedDataParallel(net) if RANKS > 1 else net
     optimizer = torch.optim.AdamW(net.parameters())
     steps = args.epochs * len(train_loader)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, total_steps=steps)
@@ -128,15 +161,15 @@ def run(args, data):
     before = evaluate(net, test_loader, len(query), args.device)
     losses = []
     net.train()
-    with tqdm(total=steps, desc="training") as bar:
+    with tqdm(total=steps, desc="training", disable=RANK > 0) as bar:
         for epoch in range(args.epochs):
             train.set_epoch(epoch)  # new shifts, also in workers that are already running
             sampler.set_epoch(epoch)
             total = 0.0
             for batch in train_loader:
-                features = net.embed(batch["img"].to(args.device))
+                features, logits = trained(batch["img"].to(args.device))
                 pids = batch["pid"].to(args.device)
-                loss = F.cross_entropy(net.classify(features), pids, label_smoothing=0.1)
+                loss = F.cross_entropy(logits, pids, label_smoothing=0.1)
                 loss = loss + triplet_loss(features, pids)
                 optimizer.zero_grad()
                 loss.backward()
@@ -144,9 +177,13 @@ def run(args, data):
                 schedule.step()
                 total += loss.item()
                 bar.update()
-            losses.append(total / len(train_loader))
+            losses.append(sum(gather([total])) / RANKS / len(train_loader))
             bar.set_postfix(loss=f"{losses[-1]:.3f}")
     after = evaluate(net, test_loader, len(query), args.device)
+    if RANKS > 1:
+        dist.destroy_process_group()
+    if RANK > 0:
+        return
 
     args.out.mkdir(parents=True, exist_ok=True)
     torch.save(net.state_dict(), args.out / "model.pt")
@@ -179,6 +216,8 @@ def main():
         parser.error("the triplet loss needs --instances 2 or more")
     # Leave a core to each worker: torch's threads slow down badly when they must share.
     torch.set_num_threads(max(1, torch.get_num_threads() - args.workers))
+    if RANKS > 1:
+        join_ranks(args.device)
     with tempfile.TemporaryDirectory() as folder:
         try:
             run(args, args.data or make_images(Path(folder)))

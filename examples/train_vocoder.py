@@ -1,6 +1,7 @@
 """Train a small mel-to-wave GAN with DataLoader workers, then write a WAV file from a mel.
 
     python examples/train_vocoder.py --data LJSpeech-1.1 --workers 2 --start-method spawn
+    torchrun --nproc-per-node 2 examples/train_vocoder.py
 
 MelFromDisk can stand in for the class of that name in rishikksh20/VocGAN, whose dot-dict config
 can stop it from reaching a spawned worker.
@@ -17,9 +18,11 @@ from pathlib import Path
 import numpy as np
 import soundfile
 import torch
+from torch import distributed as dist
 from torch import nn
 from torch.nn import functional as F
-from torch.utils.data import Subset
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DistributedSampler, Subset
 from tqdm import tqdm
 
 import mpdata
@@ -35,6 +38,8 @@ AUDIO = DotDict(sampling_rate=22050, hop_length=256, segment_length=16000, pad_s
 MEL_BINS = 80
 SILENCE = 1e-5  # the floor of a mel, before the logarithm
 WAVS = "**/*.[wW][aA][vV]"  # a copy in another codec has the same stem, and so the same mel
+# Set by torchrun.
+RANK, RANKS = int(os.getenv("RANK", "0")), int(os.getenv("WORLD_SIZE", "1"))
 
 
 class MelFromDisk(mpdata.AudioChunkDataset):
@@ -96,13 +101,14 @@ def log_mel(audio):
     return mel.clamp(min=SILENCE).log()
 
 
+def find_mel(given, cache, wav):
+    name = f"{Path(wav).stem}.npy"
+    return given / name if given and (given / name).exists() else cache / name
+
+
 def compute_missing_mels(clips, given, cache):
     """Returns a function from a WAV file to its mel: the one in ``given``, else in ``cache``."""
-
-    def mel_path(wav):
-        name = f"{Path(wav).stem}.npy"
-        return given / name if given and (given / name).exists() else cache / name
-
+    mel_path = functools.partial(find_mel, given, cache)
     cache.mkdir(parents=True, exist_ok=True)
     for n, wav in enumerate(tqdm(clips.paths, desc="mels", unit="file")):
         path = mel_path(wav)
@@ -149,14 +155,34 @@ def spectral_loss(fake, real):
     return loss
 
 
+def join_ranks(device):
+    if device == "cuda":
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    dist.init_process_group("cpu:gloo,cuda:nccl" if device == "cuda" else "gloo")
+
+
+def gather(values):
+    """Every rank's list, end to end. It waits until all ranks have called it."""
+    lists = [values] * RANKS
+    if RANKS > 1:
+        dist.all_gather_object(lists, values)
+    return [value for part in lists for value in part]
+
+
+def on_rank_0(write, *args):
+    """The other ranks wait for the result, so none reads a file that is half written."""
+    return gather([write(*args)] if RANK == 0 else [])[0]
+
+
 @torch.no_grad()
 def validate(generator, dataset, device):
-    """The mean error of the log mels of whole clips, and the last clip that was made."""
-    errors = []
-    for mel, audio in mpdata.DataLoader(dataset):
+    """The mean error of the log mels of whole clips, and the last clip that this rank made."""
+    errors, fake = [], torch.empty(0)
+    # Not a DistributedSampler, which repeats items to give ranks equal shares.
+    for mel, audio in mpdata.DataLoader(dataset, sampler=range(RANK, len(dataset), RANKS)):
         fake = generator(mel.to(device), audio.shape[-1]).cpu()
         errors.append(F.l1_loss(log_mel(fake), log_mel(audio)).item())
-    return np.mean(errors), fake.flatten().numpy()
+    return np.mean(gather(errors)), fake.flatten().numpy()
 
 
 def make_audio(folder):
@@ -195,14 +221,14 @@ def parse_args():
 
 
 def make_datasets(args):
-    data = args.data or make_audio(args.out / "vowels")
+    data = args.data or on_rank_0(make_audio, args.out / "vowels")
     hp = DotDict(audio=AUDIO, data=DotDict(train=data, validation=data))
     clips = mpdata.AudioChunkDataset(WAVS, root=data, **reading(hp))
     if len(clips) < 2:
         sys.exit(f"Training and validation need a WAV file each, and {data} holds one.")
     # One cache per data folder, since another folder may use the same stems.
     cache = args.out / "mels" / f"{zlib.crc32(os.fsencode(data.resolve())):08x}"
-    hp.data["mel_path"] = compute_missing_mels(clips, args.mels, cache)
+    hp.data["mel_path"] = on_rank_0(compute_missing_mels, clips, args.mels, cache)
     held_out = range(0, len(clips), max(8, len(clips) // 16))
     validation = Subset(MelFromDisk(hp, args, False), held_out)
     wavs = [wav for n, wav in enumerate(clips.paths) if n not in held_out]
@@ -212,34 +238,43 @@ def make_datasets(args):
 def batches(loader):
     while True:
         loader.dataset.shuffle_mapping()
+        if RANKS > 1:  # with one mapping, the ranks' second pairs are separate too
+            dist.broadcast(loader.dataset.mapping, 0)
         yield from loader
 
 
 def main():
     args = parse_args()
-    args.out.mkdir(parents=True, exist_ok=True)
-    torch.manual_seed(args.seed)
+    if RANKS > 1:
+        join_ranks(args.device)
+    if RANK == 0:
+        args.out.mkdir(parents=True, exist_ok=True)
+    torch.manual_seed(args.seed + RANK)  # DistributedDataParallel copies rank 0's weights
     # Threads that compete with the workers for a core slow every step down.
     torch.set_num_threads(max(1, torch.get_num_threads() - args.workers))
     training, validation = make_datasets(args)
     loader = mpdata.DataLoader(
         training,
         args.batch_size,
-        shuffle=True,
+        shuffle=RANKS == 1,
+        sampler=DistributedSampler(training, seed=args.seed) if RANKS > 1 else None,
         num_workers=args.workers,
         multiprocessing_context=args.start_method if args.workers else None,
         persistent_workers=args.workers > 0,
     )
     generator, discriminator = Generator().to(args.device), make_discriminator().to(args.device)
+    trained_g, trained_d = (
+        DistributedDataParallel(net) if RANKS > 1 else net for net in (generator, discriminator)
+    )
     optimize_g = torch.optim.Adam(generator.parameters(), 1e-3, betas=(0.8, 0.99))
     optimize_d = torch.optim.Adam(discriminator.parameters(), 2e-4, betas=(0.8, 0.99))
 
     before, _ = validate(generator, validation, args.device)
-    bar = tqdm(range(args.steps), desc="training")
+    bar = tqdm(range(args.steps), desc="training", disable=RANK > 0)
     for _, (first, second) in zip(bar, batches(loader), strict=False):
         # The generator learns from the first pair, the discriminator from the second.
         mel, real = (tensor.to(args.device) for tensor in first)
-        fake = generator(mel, real.shape[-1])
+        fake = trained_g(mel, real.shape[-1])
         loss_g = spectral_loss(fake, real) + 0.1 * (discriminator(fake) - 1).square().mean()
         optimize_g.zero_grad()
         loss_g.backward()
@@ -248,16 +283,20 @@ def main():
         mel, real = (tensor.to(args.device) for tensor in second)
         with torch.no_grad():
             fake = generator(mel, real.shape[-1])
-        loss_d = (discriminator(real) - 1).square().mean() + discriminator(fake).square().mean()
+        loss_d = (trained_d(real) - 1).square().mean() + trained_d(fake).square().mean()
         optimize_d.zero_grad()
         loss_d.backward()
         optimize_d.step()
         bar.set_postfix(g=f"{loss_g.item():.3f}", d=f"{loss_d.item():.3f}", refresh=False)
 
     after, audio = validate(generator, validation, args.device)
+    if RANKS > 1:
+        dist.destroy_process_group()
+    if RANK > 0:
+        return
     print(f"validation loss: {before:.3f} -> {after:.3f}")
     soundfile.write(args.out / "generated.wav", audio.clip(-1, 1), AUDIO.sampling_rate)
-    source = validation.dataset.paths[validation.indices[-1]]
+    source = validation.dataset.paths[validation.indices[::RANKS][-1]]
     print(f"wrote {args.out / 'generated.wav'}, from the mel of {source}")
 
 

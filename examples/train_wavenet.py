@@ -1,12 +1,14 @@
 """Train a small WaveNet with DataLoader workers, then write a WAV file that it generates.
 
     python examples/train_wavenet.py --data my_audio --workers 2 --start-method spawn
+    torchrun --nproc-per-node 2 examples/train_wavenet.py
 
 WavenetDataset can stand in for the class of that name in vincentherrmann/pytorch-wavenet, which
 keeps an open npz file on itself and so cannot be sent to a spawned worker.
 """
 
 import argparse
+import functools
 import itertools
 import multiprocessing
 import os
@@ -16,13 +18,18 @@ from pathlib import Path
 import numpy as np
 import soundfile
 import torch
+from torch import distributed as dist
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DistributedSampler
 from tqdm import tqdm
 
 import mpdata
 
 CLASSES = 256
+# Set by torchrun.
+RANK, RANKS = int(os.getenv("RANK", "0")), int(os.getenv("WORLD_SIZE", "1"))
 
 
 class WavenetDataset(mpdata.AudioChunkDataset):
@@ -45,10 +52,12 @@ class WavenetDataset(mpdata.AudioChunkDataset):
     def set_item_length(self, item_length):
         self.set_chunk_length(item_length + 1)
 
+    @property
+    def held_out(self):
+        return super().__len__() // self.test_stride
+
     def __len__(self):
-        windows = super().__len__()
-        held_out = windows // self.test_stride
-        return windows - held_out if self.train else held_out
+        return super().__len__() - self.held_out if self.train else self.held_out
 
     def __getitem__(self, index):
         index = range(len(self))[index]
@@ -128,6 +137,25 @@ class WaveNet(nn.Module):
         return np.array(chosen[1:])
 
 
+def join_ranks(device):
+    if device == "cuda":
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    dist.init_process_group("cpu:gloo,cuda:nccl" if device == "cuda" else "gloo")
+
+
+def gather(values):
+    """Every rank's list, end to end. It waits until all ranks have called it."""
+    lists = [values] * RANKS
+    if RANKS > 1:
+        dist.all_gather_object(lists, values)
+    return [value for part in lists for value in part]
+
+
+def on_rank_0(write, *args):
+    """The other ranks wait for the result, so none reads a file that is half written."""
+    return gather([write(*args)] if RANK == 0 else [])[0]
+
+
 def loss_of(model, batch, device):
     one_hot, target = batch
     return F.cross_entropy(model(one_hot.to(device)), target[:, 0].to(device))
@@ -135,10 +163,10 @@ def loss_of(model, batch, device):
 
 @torch.no_grad()
 def validate(model, loader, device):
-    """A second pass over the same loader. Workers that are already running go on training."""
+    """It may be the training loader: workers that are already running go on training."""
     loader.dataset.train = False
-    total = sum(loss_of(model, batch, device).item() * len(batch[0]) for batch in loader)
-    mean = total / len(loader.dataset)
+    totals = [loss_of(model, batch, device).item() * len(batch[0]) for batch in loader]
+    mean = sum(gather(totals)) / len(loader.dataset)
     loader.dataset.train = True
     return mean
 
@@ -187,41 +215,60 @@ def parse_args():
 
 def main():
     args = parse_args()
-    args.out.mkdir(parents=True, exist_ok=True)
-    torch.manual_seed(args.seed)
+    if RANKS > 1:
+        join_ranks(args.device)
+    if RANK == 0:
+        args.out.mkdir(parents=True, exist_ok=True)
+    torch.manual_seed(args.seed + RANK)  # DistributedDataParallel copies rank 0's weights
     # Threads that compete with the workers for a core slow every step down.
     torch.set_num_threads(max(1, torch.get_num_threads() - args.workers))
     model = WaveNet().to(args.device)
+    trained = DistributedDataParallel(model) if RANKS > 1 else model
     optimizer = torch.optim.Adam(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=args.steps)
 
     target_length = 256
     item_length = model.receptive_field + target_length - 1
-    dataset = WavenetDataset(find_or_build_npz(args), item_length, target_length, test_stride=25)
+    npz = on_rank_0(find_or_build_npz, args)
+    dataset = WavenetDataset(npz, item_length, target_length, test_stride=25)
     if len(dataset) < dataset.test_stride:
         sys.exit(f"{args.data} is too short to keep a window for validation. Add more audio.")
     # Not persistent_workers: only a worker that starts later sees `dataset.train` change.
-    loader = mpdata.DataLoader(
+    make_loader = functools.partial(
+        mpdata.DataLoader,
         dataset,
         args.batch_size,
-        shuffle=True,
         num_workers=args.workers,
         multiprocessing_context=args.start_method if args.workers else None,
     )
+    loader = validation = make_loader(shuffle=True)
+    if RANKS > 1:
+        loader = make_loader(sampler=DistributedSampler(dataset, seed=args.seed))
+        # Not a DistributedSampler, which repeats items to give ranks equal shares.
+        validation = make_loader(sampler=range(RANK, dataset.held_out, RANKS))
 
-    before = validate(model, loader, args.device)
+    before = validate(model, validation, args.device)
     epochs = itertools.chain.from_iterable(itertools.repeat(loader))
-    with tqdm(itertools.islice(epochs, args.steps), "training", total=args.steps) as bar:
+    with tqdm(
+        itertools.islice(epochs, args.steps), "training", args.steps, disable=RANK > 0
+    ) as bar:
         for step, batch in enumerate(bar, 1):
-            loss = loss_of(model, batch, args.device)
+            loss = loss_of(trained, batch, args.device)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
             schedule.step()
             bar.set_postfix(loss=f"{loss.item():.3f}", refresh=False)
             if step == args.steps // 2:
-                bar.write(f"step {step}: validation {validate(model, loader, args.device):.3f}")
-    print(f"validation loss: {before:.3f} -> {validate(model, loader, args.device):.3f}")
+                halfway = validate(model, validation, args.device)
+                if RANK == 0:
+                    bar.write(f"step {step}: validation {halfway:.3f}")
+    after = validate(model, validation, args.device)
+    if RANKS > 1:
+        dist.destroy_process_group()
+    if RANK > 0:
+        return
+    print(f"validation loss: {before:.3f} -> {after:.3f}")
 
     prompt, _ = dataset[len(dataset) // 2]
     classes = model.generate(prompt.to(args.device), args.generate)
