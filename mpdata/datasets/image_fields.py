@@ -1,9 +1,11 @@
 """Which column of a table holds the path, the pid and the camera."""
 
 import re
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from mpdata.datasets.image_ids import label
 from mpdata.errors import RecordError
 from mpdata.formats.lists import plain_name
 
@@ -16,10 +18,38 @@ ALIASES = {
 }
 FIELDS = tuple(ALIASES)
 NAME_THEM = "Name them path, pid and (if there are cameras) camid."
+CAMERA_NUMBERS = range(100)
 
 
-def find_fields(header: Sequence[Any]) -> dict[str, int]:
-    """The position of each field: by name, or else by order."""
+def find_fields(
+    header: Sequence[Any], column: Callable[[int], Iterable[Any]], source: str = "records"
+) -> dict[str, int]:
+    """The position of each field. ``column`` gives the values at a position."""
+    places = _places(header)
+    if "camid" not in places:
+        unused = (at for at in range(len(header)) if at not in places.values())
+        if names := [header[at] for at in unused if _like_cameras(column(at))]:
+            warnings.warn(
+                f"{source}: no column is named camid, so every row gets camera 0, and the small "
+                f"ints in {names} are ignored. If those are cameras, name their column camid. "
+                "If not, remove it or add a camid column.",
+                stacklevel=4,
+            )
+    return places
+
+
+def _like_cameras(values: Iterable[Any]) -> bool:
+    seen = set()
+    for each in map(label, values):
+        number = int(each) if isinstance(each, str) and re.fullmatch(r"[0-9]{1,9}", each) else each
+        if number not in CAMERA_NUMBERS:
+            return False
+        seen.add(number)
+    return len(seen) > 1
+
+
+def _places(header: Sequence[Any]) -> dict[str, int]:
+    """By name, or else by order."""
     names = [plain_name(name) for name in header]
     places = {}
     ambiguous = False

@@ -83,7 +83,7 @@ def _by_header(table: lists.Table) -> dict[str, int] | None:
     if len(table.header) == 2 and not named and not any(n.startswith("cam") for n in names):
         return None
     try:
-        places = find_fields(table.header)
+        places = find_fields(table.header, lambda at: (row[at] for row in table.rows), table.path)
     except RecordError as error:
         raise RecordError(f"{table.path}, header: {error}") from None
     if not named:

@@ -47,10 +47,10 @@ def split(records: Any, root: ImageRoot | None = None) -> Columns:
         values, lines = image_lists.read(source, root)
         columns = Columns(values, source=source, lines=lines)
     elif hasattr(records, "iloc") and hasattr(records, "columns"):
-        places = find_fields(list(records.columns))
+        places = find_fields(list(records.columns), lambda at: records.iloc[:, at])
         columns = Columns({name: _values(records.iloc[:, at]) for name, at in places.items()})
     elif isinstance(records, Records) and records.names:
-        places = find_fields(records.names)
+        places = find_fields(records.names, records.column)
         columns = Columns({name: list(records.column(at)) for name, at in places.items()})
     elif isinstance(records, Iterable) and not isinstance(records, bytes | Mapping):
         columns = _split_rows(list(records))
@@ -72,8 +72,9 @@ def _values(series: Any) -> list[Any]:
 
 def _split_rows(rows: list[Any]) -> Columns:
     if rows and isinstance(rows[0], Mapping):
-        keys = list(dict.fromkeys(key for row in rows if isinstance(row, Mapping) for key in row))
-        places = find_fields(keys)
+        dicts = [row for row in rows if isinstance(row, Mapping)]
+        keys = list(dict.fromkeys(key for row in dicts for key in row))
+        places = find_fields(keys, lambda at: (row.get(keys[at]) for row in dicts))
         used = [keys[places[name]] if name in places else None for name in FIELDS]
         used = used if "dsetid" in places else used[:3]
         rows = [
@@ -137,7 +138,7 @@ def check(
         ]
         if row in bad["path"]:
             return "; ".join([f"{place}: {reprlib.repr(given[row])} is not a path", *said])
-        if row in bad.get("file", ()):
+        if row in bad["file"]:
             return f"{place}: {'; '.join([*said, 'no such file'])}    ({paths[row]})"
         return f"{place}: {'; '.join(said)}    ({given[row]})"
 

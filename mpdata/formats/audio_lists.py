@@ -128,7 +128,14 @@ def _by_content(table: Table, finder: Finder) -> dict[str, int]:
     # Two numbers may be a start and an end.
     if len(others) > 2 or (len(others) == 2 and numbers and table.separator != "|"):
         raise line_error(table.path, table.lines[0], f"its columns are unclear. {ADD_HEADER}")
-    return columns | dict(zip(_roles(list(others.values()), bare_ids), others, strict=True))
+    roles = _roles(list(others.values()), bare_ids)
+    if len(roles) == 2 and table.separator in (",", ";"):  # speech has these marks too
+        warnings.warn(
+            f"{table.path}: the two fields beside the path are read as {' and '.join(roles)}, but "
+            f"they may be one text that holds {table.separator!r}. If so, quote it. {ADD_HEADER}",
+            stacklevel=2,
+        )
+    return columns | dict(zip(roles, others, strict=True))
 
 
 def _are_ids(cells: list[str]) -> bool:

@@ -170,6 +170,30 @@ def test_an_unclear_list_is_refused_by_line(tmp_path, waves, lines, words):
         AudioChunkDataset(save(tmp_path / "list.txt", *lines))
 
 
+@pytest.mark.parametrize("mark", ",;")
+@pytest.mark.parametrize(
+    "row", ["a2.wav{}Hello{} you", "a2.wav{}Oh well{} yes", "u a2.wav{}No{} sir"]
+)
+def test_a_text_that_its_own_commas_may_have_split_draws_a_warning(tmp_path, waves, row, mark):
+    line = row.format(mark, mark).replace("u a2", f"u{mark}a2")
+    with pytest.warns(UserWarning, match=rf"a\.csv: .* one text that holds '{mark}'"):
+        AudioChunkDataset(save(tmp_path / "a.csv", line))
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ['a2.wav,"Hello, you"'],
+        ["a2.wav|ann|Hello, you"],
+        ["path,speaker,text", 'a2.wav,ann,"Hello, you"'],
+    ],
+)
+def test_a_text_with_a_comma_that_cannot_be_misread_draws_none(tmp_path, waves, lines):
+    dataset = AudioChunkDataset(save(tmp_path / "a.csv", *lines))
+    assert dataset.records.column("text") == ["Hello, you"]
+
+
 def test_start_and_end_may_have_decimal_commas(tmp_path, waves):
     listed = save(tmp_path / "a.csv", "File;Start;End", "a2.wav;0,125;0,5", "a2.wav;;")
     assert_audio(AudioChunkDataset(listed), [waves[1][:, 1000:4000], waves[1]])

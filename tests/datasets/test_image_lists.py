@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mpdata import ImageListDataset, ReadError, RecordError
+from mpdata import ImageListDataset, ReadError, RecordError, Records
 from tests.helpers import QUICK, load
 
 ROWS = [("my pics/é 1.png", 17, 0), ("my pics/b.png", 3, 1), ("my pics/c.png", 40, 1)]
@@ -102,6 +102,32 @@ def test_an_unclear_list_is_refused(folder, text, cause):
 def test_a_doubtful_column_order_draws_a_warning(folder, text):
     with pytest.warns(UserWarning, match="path, pid, camid"):
         read(folder, text)
+
+
+@pytest.mark.parametrize("form", ["list", "dicts", "Records", "DataFrame"])
+def test_an_unused_column_that_may_hold_the_cameras_draws_a_warning(folder, form):
+    names = ["path", "pid", "view_id"]
+    (folder / "list.csv").write_text(lines("{},{},{}\n", "path,pid,view_id\n"), "utf-8")
+    records = {
+        "list": lambda: folder / "list.csv",
+        "dicts": lambda: [dict(zip(names, row, strict=True)) for row in ROWS],
+        "Records": lambda: Records(ROWS, names),
+        "DataFrame": lambda: pytest.importorskip("pandas").DataFrame(ROWS, columns=names),
+    }[form]()
+    with pytest.warns(UserWarning, match="camera 0.*'view_id'.*camid"):
+        assert ImageListDataset(records, root=folder).num_cams == 1
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(
+    ("text", "cameras"),
+    [
+        (lines("{0},{1},{2},{2}\n", "path,pid,view_id,camid\n"), 2),
+        (lines("{0},{1},64{2},7,v{2}\n", "path,pid,w,n,note\n"), 1),
+    ],
+)
+def test_other_unused_columns_draw_none(folder, text, cameras):
+    assert read(folder, text).num_cams == cameras
 
 
 @pytest.mark.parametrize("workers", [None, QUICK])
