@@ -39,7 +39,7 @@ def locate(name: object, fd: int | None = None) -> str:
     if fd is not None:
         found = _among([*guesses, path_of(fd)], [os.fstat(fd)])[:1]
     elif os.path.isabs(text):
-        found = _among([text], [])
+        found = _among([text], list(open_files().values()))
     else:
         files = open_files()
         tail = os.sep + os.path.normpath(text).rpartition(".." + os.sep)[2]

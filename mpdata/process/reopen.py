@@ -118,11 +118,13 @@ def _array(array: np.ndarray) -> Recipe | None:
         whole = whole.base
     if not isinstance(whole, np.memmap) or whole.mode != "r" or not array.size:
         return None
-    if not isinstance(whole.base, mmap.mmap) or not os.path.isfile(whole.filename or ""):
+    try:
+        path = locate(whole.filename if isinstance(whole.base, mmap.mmap) else None)
+    except OSError:  # its file is gone or replaced, but the map still has the values
         return None
     start = array.__array_interface__["data"][0] - whole.__array_interface__["data"][0]
     layout = (array.shape, array.dtype, start, array.strides, type(array))
-    return mapped_array, (os.fspath(whole.filename or ""), whole.offset, whole.nbytes, *layout)
+    return mapped_array, (path, whole.offset, whole.nbytes, *layout)
 
 
 def mapped_array(
@@ -217,6 +219,7 @@ def _sqlite(connection: sqlite3.Connection) -> Recipe:
         temporary = cursor.execute("SELECT count(*) FROM sqlite_temp_master").fetchone()[0]
     if temporary or not all(files.values()):
         raise OSError("it has tables that exist only in this process's memory")
+    files = {name: locate(path) for name, path in files.items()}
     return sqlite_connection, (files, connection.row_factory, connection.text_factory)
 
 

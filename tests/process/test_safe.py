@@ -288,3 +288,18 @@ def test_a_fork_while_a_thread_reads_the_handle_gives_right_rows_or_says_why(
     finally:
         stop.set()
         thread.join()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot replace an open file")
+@pytest.mark.parametrize("suffix", [s for s in SUFFIXES if s != "lmdb"])
+def test_a_copy_never_reads_a_file_that_took_the_open_ones_place(files, suffix, tmp_path):
+    dataset = Items(open_plain(suffix, files[suffix]), functools.partial(read, suffix))
+    dataset[0]
+    with open(files[suffix], "rb") as file:
+        (tmp_path / "new").write_bytes(file.read().replace(EXPECTED[1][:64], bytes(64)))
+    os.replace(tmp_path / "new", files[suffix])
+    if suffix == "npy":
+        assert copy.deepcopy(mpdata.worker_safe(dataset))[1] == EXPECTED[1]
+    else:
+        with pytest.raises(mpdata.TransferError, match="replaced"):
+            copy.deepcopy(mpdata.worker_safe(dataset))
