@@ -4,7 +4,6 @@ Each command imports what it needs when it runs, so that none pays for another's
 """
 
 import argparse
-import contextlib
 import io
 import json
 import os
@@ -105,9 +104,7 @@ def _check(options: argparse.Namespace) -> int:
     if options.script is not None:
         from mpdata.diagnose.run_script import check_script
 
-        # What the script prints must not get into the JSON.
-        with printing.stdout_to_stderr() if options.json else contextlib.nullcontext():
-            report = check_script(options.script, options.script_arguments)
+        report = check_script(options.script, options.script_arguments)
         findings, ok, summary = report.findings, report.ok, printing.tally(report.findings)
     else:
         from mpdata.migrate.run import check_paths

@@ -97,19 +97,17 @@ class ArrayDataset(BuiltinDataset):
         self._headers = Records([h for _, headers in files for h in headers], Header._fields)
         rows = [headers[0].rows for _, headers in files]
         self._first_rows = rows[0]
-        *starts, self._item_count = itertools.accumulate(rows, initial=0)
-        if not self._item_count:
+        *starts, total = itertools.accumulate(rows, initial=0)
+        if not total:
             raise RecordError(f"The arrays of {files[0][0]} and any other files have no rows.")
         self.records = Records.from_columns(
             {"path": [path for path, _ in files], "rows": rows, "start": starts}
         )
         self.paths = self.records.column("path")
+        self._item_count = total
 
-    def __repr__(self) -> str:
-        if not hasattr(self, "records"):  # a debugger may ask before __init__ has finished
-            return super().__repr__()
-        counts = f"rows={self._item_count}, files={len(self.records)}, keys={self._array_keys}"
-        return f"{type(self).__name__}({counts})"
+    def _repr_fields(self) -> str:
+        return f"rows={self._item_count}, files={len(self.records)}, keys={self._array_keys}"
 
     def _read_item(self, index: int) -> dict[str, Any]:
         file = 0

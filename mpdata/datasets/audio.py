@@ -1,7 +1,6 @@
 """Whole clips, random chunks and sliding windows of audio, with aligned features."""
 
 import dataclasses
-import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -86,7 +85,7 @@ class AudioChunkDataset(BuiltinDataset):
         feature_layout: str = "auto",
         feature_pad_value: float = 0,
         frame_tolerance: int | None = None,
-        cache: str | os.PathLike[str] | None = None,
+        cache: AnyPath | None = None,
         transform: Callable[[dict[str, Any]], Any] | None = None,
         seed: int | None = None,
         on_error: str = "raise",
@@ -172,6 +171,9 @@ class AudioChunkDataset(BuiltinDataset):
             headline = f"{which} clips are too short for chunk_length={chunking.chunk_length}."
             raise RecordError(listing(headline, problems, "Lower it, or pass short='pad'."))
         self._windows, self._item_count = windows, windows.count
+
+    def _repr_fields(self) -> str:
+        return f"items={self._item_count}, clips={len(self.records)}"
 
     def _read_item(self, index: int) -> dict[str, Any]:
         windows, chunking = self._windows, self._windows.chunking

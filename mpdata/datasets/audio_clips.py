@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from mpdata.datasets.audio_sources import find_entries
 from mpdata.datasets.indexing import read_headers, refuse_or_warn
 from mpdata.datasets.sources import natural_order
 from mpdata.errors import ArgumentError, ReadError, RecordError, listing, unreadable
@@ -49,11 +48,6 @@ class Clip(NamedTuple):
         if peak and np.dtype(self.signal.dtype).kind != "f":
             raise ArgumentError(f"peak needs float audio, but {self.name} holds ints.")
         return float(peak) / self.peak if peak and self.peak else 1.0
-
-
-def find_files(source: Any, root: Any = None) -> list[str]:
-    """The absolute paths of the files that hold a source's clips, each once."""
-    return list(dict.fromkeys(entry.path for entry in find_entries(source, root)))
 
 
 def clips_in(path: str) -> list[Signal]:

@@ -11,7 +11,8 @@ import numpy as np
 from torch.utils.data import Dataset, IterableDataset
 
 from mpdata.datasets import seeds
-from mpdata.errors import ArgumentError, ReadError, unreadable, whole_number
+from mpdata.datasets.sources import as_paths
+from mpdata.errors import ReadError, unreadable, whole_number
 from mpdata.process import openers
 from mpdata.process.epoch import Automatic, Epoch
 from mpdata.process.handles import Handles
@@ -80,12 +81,7 @@ class LazyFileDataset(Dataset[Any]):
             super().__init__()
         if seed is not None:  # object's setter, since the subclass may be a frozen dataclass
             object.__setattr__(self, "_mpdata_seed", whole_number("seed", seed, minimum=0))
-        if isinstance(paths, str | bytes | os.PathLike):
-            paths = [paths]
-        try:
-            absolute = [os.path.abspath(os.fsdecode(path)) for path in paths]
-        except TypeError as error:
-            raise ArgumentError(f"paths must be a path or an iterable of paths: {error}") from None
+        absolute = [os.path.abspath(path) for path in as_paths(paths, "paths")]
         # An existing class may have its own `paths`, set before it calls this with no argument.
         if absolute:
             column = Records.from_columns({"path": absolute}).column("path")

@@ -16,7 +16,10 @@ MAX_REPLACEMENTS = 50
 
 
 class BuiltinDataset(LazyFileDataset):
-    """A subclass owes ``_item_count`` and ``_read_item``, and may override ``_finish_item``."""
+    """A subclass owes ``_item_count``, ``_read_item`` and ``_repr_fields``.
+
+    It may override ``_finish_item``. It sets ``_item_count`` once it is ready to be shown.
+    """
 
     # Not len(self): a user's subclass may show fewer items than it asks this class for.
     _item_count: int
@@ -47,10 +50,18 @@ class BuiltinDataset(LazyFileDataset):
         position %= self._item_count
         return self._finish_item(self._read_or_replace(position), position)
 
+    def __repr__(self) -> str:
+        if not hasattr(self, "_item_count"):  # a debugger may ask before __init__ has finished
+            return super().__repr__()
+        return f"{type(self).__name__}({self._repr_fields()})"
+
     def _repr_html_(self) -> str | None:
         from mpdata.datasets.display import dataset_html
 
         return dataset_html(self)
+
+    def _repr_fields(self) -> str:
+        raise NotImplementedError
 
     def _read_item(self, index: int) -> dict[str, Any]:
         """The item, with writable numpy arrays of its own. A bad file raises ``ReadError``."""

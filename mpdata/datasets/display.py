@@ -44,10 +44,10 @@ def dataset_html(dataset: Any) -> str | None:
         return None
     if hasattr(dataset, "_clip_signals"):
         return _html(dataset, _audio_facts(dataset), _clip, WAVEFORMS)
-    if hasattr(dataset, "num_pids") and hasattr(dataset, "_decode_image"):
+    if hasattr(dataset, "_decode_image"):
         facts = [counted(dataset.num_pids, "id"), counted(dataset.num_cams, "camera")]
         return _html(dataset, facts, _image, THUMBNAILS)
-    if hasattr(dataset, "_array_keys") and hasattr(dataset, "records"):
+    if hasattr(dataset, "_array_keys"):
         return _arrays_html(dataset)
     return None
 

@@ -10,7 +10,7 @@ from mpdata.datasets.base import AnyPath
 from mpdata.datasets.indexing import progress
 from mpdata.errors import ArgumentError, ReadError, unreadable
 from mpdata.formats.images import find_member
-from mpdata.formats.signals import stamp_of
+from mpdata.formats.signals import check_unchanged, stamp_of
 
 # In place of a stamp, which is never negative.
 MISSING, EMPTY, UNCHECKED = -1, -2, -3
@@ -65,10 +65,16 @@ class ImageRoot:
             return np.fromiter(map(stamp, shown), np.int64)
 
 
-def check_unchanged(path: str, stamp: int) -> None:
-    if stamp != UNCHECKED and (now := _stamp(path)) != stamp:
-        what = "was removed" if now == MISSING else "changed"
-        raise unreadable(path, f"it {what} after the dataset was made. Make the dataset anew.")
+def check_if_stamped(path: str, stamp: int) -> None:
+    """``check_unchanged`` for a stamp that may be ``UNCHECKED``, and a file that may be gone."""
+    if stamp == UNCHECKED:
+        return
+    try:
+        check_unchanged(path, stamp)
+    except ReadError:
+        raise
+    except OSError:
+        raise unreadable(path, "it was removed after the dataset was made. Make it anew.") from None
 
 
 def _stamp(path: str) -> int:

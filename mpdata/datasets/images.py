@@ -12,7 +12,7 @@ from mpdata.datasets import image_ids, image_pixels, image_records
 from mpdata.datasets.base import AnyPath
 from mpdata.datasets.builtin import BuiltinDataset
 from mpdata.datasets.image_fields import FIELDS
-from mpdata.datasets.image_root import UNCHECKED, ImageRoot, check_unchanged
+from mpdata.datasets.image_root import UNCHECKED, ImageRoot, check_if_stamped
 from mpdata.errors import ArgumentError, ReadError, one_of, whole_number
 from mpdata.formats.images import CHANNELS, MAX_PIXELS, ImageReader
 from mpdata.process.records import Records
@@ -132,11 +132,8 @@ class ImageListDataset(BuiltinDataset):
             return {number: number for number in np.unique(self.records.column(name)).tolist()}
         return image_ids.unpack(numbering)
 
-    def __repr__(self) -> str:
-        if not hasattr(self, "_item_count"):  # a debugger may ask before __init__ has finished
-            return super().__repr__()
-        counts = f"images={self._item_count}, pids={self.num_pids}, cams={self.num_cams}"
-        return f"{type(self).__name__}({counts})"
+    def _repr_fields(self) -> str:
+        return f"images={self._item_count}, pids={self.num_pids}, cams={self.num_cams}"
 
     def _read_item(self, index: int) -> dict[str, Any]:
         path, pid, camid, *dsetid = self.records[index]
@@ -155,13 +152,13 @@ class ImageListDataset(BuiltinDataset):
         for root in self._zips:
             if (name := root.member(path)) is not None:
                 # Before the read, since the open zip's directory would be out of date.
-                check_unchanged(root.path, stamp)
+                check_if_stamped(root.path, stamp)
                 archive = self._mpdata_handles.get(("root", root.path), root.open_zip)
                 return self._image_reader.read_member(archive, name, path, decode)
         try:
             return self._image_reader.read(path, decode, None if stamp == UNCHECKED else stamp)
         except ReadError:
-            check_unchanged(path, stamp)  # which knows more about a file that is gone
+            check_if_stamped(path, stamp)  # which knows more about a file that is gone
             raise
 
     def _finish_item(self, item: dict[str, Any], index: int) -> dict[str, Any]:

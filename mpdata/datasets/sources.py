@@ -23,13 +23,18 @@ def find_files(source: Any, *kinds: tuple[str, ...], argument: str = "source") -
     return [path for name in names_in(source, argument) for path in _expand(name, kinds)]
 
 
-def names_in(source: Any, argument: str = "source") -> list[str]:
+def as_paths(source: Any, argument: str) -> list[str]:
     """One path or several, as text."""
     single = isinstance(source, str | bytes | os.PathLike)
     try:
-        names = [os.fsdecode(name) for name in ([source] if single else source)]
+        return [os.fsdecode(name) for name in ([source] if single else source)]
     except TypeError as error:
         raise ArgumentError(f"{argument} must be a path or an iterable of paths: {error}") from None
+
+
+def names_in(source: Any, argument: str = "source") -> list[str]:
+    """The folders, globs and files of a source: at least one, with ``~`` expanded."""
+    names = as_paths(source, argument)
     if not names or "" in names:
         raise ArgumentError(f"{argument} is empty. Pass a folder, a glob, a file or several paths.")
     return [os.path.expanduser(name) for name in names]

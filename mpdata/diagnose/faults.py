@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable
 
-from mpdata.diagnose.findings import ERROR, NOTE, WARNING, Finding
+from mpdata.diagnose.findings import ERROR, SEVERITIES, Finding, by_severity
 
 # code: (what it is, its usual fix)
 CODES = {
@@ -142,10 +142,8 @@ class CheckReport:
         return "; ".join(f"{finding.code} {finding.where}" for finding in self.findings)
 
     def _summary(self) -> str:
-        counts = {s: sum(f.severity == s for f in self.findings) for s in (ERROR, WARNING, NOTE)}
-        parts = [f"{n} {severity}{'s' * (n != 1)}" for severity, n in counts.items() if n]
         tried = f"Tried under {joined(self.tried)}." if self.tried else "No worker was started."
-        return f"{', '.join(parts) or 'No findings'}. {tried}"
+        return f"{by_severity(self.findings) or 'No findings'}. {tried}"
 
 
 def findings(faults: Iterable[Fault], place: tuple[str, int] | None) -> list[Finding]:
@@ -162,7 +160,7 @@ def findings(faults: Iterable[Fault], place: tuple[str, int] | None) -> list[Fin
         file, line = first.place or place or (None, None)
         fix = first.fix or CODES[first.code][1]
         found.append(Finding(first.code, first.severity, first.where, message, fix, file, line))
-    return sorted(found, key=lambda f: ((ERROR, WARNING, NOTE).index(f.severity), f.code))
+    return sorted(found, key=lambda f: (SEVERITIES.index(f.severity), f.code))
 
 
 def joined(words: Iterable[str]) -> str:

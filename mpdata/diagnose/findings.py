@@ -2,11 +2,13 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from typing import Any, TextIO
 
-from mpdata.formats.drawing import printable
+from mpdata.formats.drawing import counted, printable
 
 ERROR, WARNING, NOTE = "error", "warning", "note"
+SEVERITIES = (ERROR, WARNING, NOTE)  # the worst first
 
 # Faults seen in source code. Codes from MP200 on belong to the check of a live dataset.
 CODES = {
@@ -63,6 +65,12 @@ class Finding:
 
     def __str__(self) -> str:
         return self.text()
+
+
+def by_severity(findings: Sequence[Finding]) -> str:
+    """Such as "2 errors, 1 note", or empty if there are none."""
+    counts = {name: sum(one.severity == name for one in findings) for name in SEVERITIES}
+    return ", ".join(counted(count, name) for name, count in counts.items() if count)
 
 
 def wants_colour(stream: TextIO) -> bool:

@@ -24,19 +24,12 @@ START = (
 )
 
 
-def check_script(
-    script: str | os.PathLike[str],
-    args: Sequence[str] = (),
-    *,
-    start_methods: Sequence[str] | None = None,
-    timeout: float | None = None,
-) -> CheckReport:
+def check_script(script: str, args: Sequence[str]) -> CheckReport:
     """Run a script in a new interpreter, and check the first loader that it iterates.
 
     If it iterates none, the first that it made is checked. What the script prints goes to
-    standard error. The keywords are those of ``check``.
+    standard error.
     """
-    script = os.fspath(script)
     if not os.path.isfile(script) or script.endswith(".ipynb"):
         raise ArgumentError(
             f"--run needs a Python script, and {script} is not one. "
@@ -44,7 +37,7 @@ def check_script(
         )
     with tempfile.TemporaryDirectory(prefix="mpdata-") as folder:
         result = Path(folder, "report.json")
-        ours = [str(Path(__file__).parents[2]), str(result), json.dumps([start_methods, timeout])]
+        ours = [str(Path(__file__).parents[2]), str(result)]
         status = subprocess.call([sys.executable, "-c", START, *ours, script, *args], stdout=2)
         fields = json.loads(result.read_text("utf-8")) if result.exists() else None
     if fields is None and status:
@@ -67,8 +60,7 @@ def _main() -> None:
     from mpdata.loader.loader import DataLoader
     from mpdata.loader.starting import unguarded_at
 
-    _, result, options, script, *args = sys.argv
-    start_methods, timeout = json.loads(options)
+    _, result, script, *args = sys.argv
     stock: Any = torch.utils.data.DataLoader
     hooked: list[tuple[Any, str, Any]] = []
     made = []
@@ -90,9 +82,9 @@ def _main() -> None:
         for owner, name, original in hooked:
             setattr(owner, name, original)
         try:
-            subject = Subject(loader, start_methods)
+            subject = Subject(loader, start_methods=None)
             subject.unguarded_at = subject.unguarded_at or made_unguarded_at
-            stop(dataclasses.asdict(examine(subject, timeout or TIMEOUT)))
+            stop(dataclasses.asdict(examine(subject, TIMEOUT)))
         except ArgumentError as error:
             stop({"refusal": str(error)})
         except BaseException:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from mpdata.datasets import image_ids, image_records
+from mpdata.datasets.image_fields import FIELDS
 from mpdata.datasets.image_root import ImageRoot
 from mpdata.diagnose.scan_jobs import ImageJob, Plan, problem, zip_reader
 from mpdata.diagnose.scan_report import Problem
@@ -61,7 +62,7 @@ def _add_images(plan: Plan, path: str, root: Any) -> None:
     columns = _read(plan, path, root, split)
     values = columns.values
     causes: dict[int, list[str]] = {}
-    for name in image_records.FIELDS[1:]:
+    for name in FIELDS[1:]:
         column = values.get(name, [])
         invalid = dict(image_ids.faults(column, coerce=True))
         for row in invalid:

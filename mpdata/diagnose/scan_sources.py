@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from mpdata.datasets.image_root import ImageRoot
 from mpdata.datasets.reid_unsplit import NO_IDENTITY, WITH_CAMERA
-from mpdata.datasets.sources import is_hidden, natural_order, walk
+from mpdata.datasets.sources import as_paths, is_hidden, natural_order, walk
 from mpdata.diagnose.scan_jobs import ImageJob, Plan, problem, zip_reader
 from mpdata.diagnose.scan_lists import add_list
 from mpdata.diagnose.scan_report import Problem
@@ -24,15 +24,13 @@ WHAT = "a folder, a glob, a file, or a dataset with a length"
 
 def path_names(data: Any) -> list[str] | None:
     """The paths or globs that ``data`` is, or None if it is something else."""
-    if isinstance(data, str | bytes | os.PathLike):
-        data = [data]
     # Iterating over a dataset would read it.
     is_indexed = hasattr(data, "__getitem__") and not hasattr(data, "__iter__")
     if is_indexed or isinstance(data, Dataset | DataLoader):
         return None
     try:
-        names = [os.fsdecode(name) for name in data]
-    except TypeError:
+        names = as_paths(data, "data")
+    except ArgumentError:
         return None
     if not names or "" in names:
         raise ArgumentError(f"There is nothing to scan. Pass {WHAT}.")

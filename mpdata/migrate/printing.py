@@ -1,13 +1,11 @@
 """Findings, diffs and their closing lines, for a terminal or a pipe."""
 
-import contextlib
-import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TextIO
 
-from mpdata.diagnose.findings import ERROR, NOTE, WARNING, Finding, wants_colour
-from mpdata.formats.drawing import printable
+from mpdata.diagnose.findings import Finding, by_severity, wants_colour
+from mpdata.formats.drawing import counted, printable
 from mpdata.migrate.run import Change, Result
 
 _DIFF_COLOURS = {"+": "32", "-": "31", "@": "36"}
@@ -33,38 +31,17 @@ def show_diff(change: Change) -> None:
 
 
 def tally(findings: Sequence[Finding], place: str = "") -> str:
-    counts = {s: sum(f.severity == s for f in findings) for s in (ERROR, WARNING, NOTE)}
-    found = ", ".join(_count(count, name) for name, count in counts.items() if count)
-    return f"Found {found or 'no faults'}{place}."
+    return f"Found {by_severity(findings) or 'no faults'}{place}."
 
 
 def summary(result: Result) -> str:
-    text = tally(result.findings, f" in {_count(result.files, 'file')}")
+    text = tally(result.findings, f" in {counted(result.files, 'file')}")
     return text + (f" `mpdata migrate` repairs {len(result.faults)}." if result.faults else "")
 
 
 def outcome(changes: Sequence[Change], left: Sequence[Finding], is_written: bool) -> str:
-    cured = _count(sum(len(change.cured) for change in changes), "fault")
-    what = f"{cured} in {_count(len(changes), 'file')}"
+    cured = counted(sum(len(change.cured) for change in changes), "fault")
+    what = f"{cured} in {counted(len(changes), 'file')}"
     text = f"Repaired {what}." if is_written else f"--write would repair {what}."
     text = text if changes else "Nothing was changed." if is_written else "Nothing to change."
     return text + (f" {len(left)} left to fix by hand, listed above." if left else "")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-@contextlib.contextmanager
-def stdout_to_stderr() -> Iterator[None]:
-    """Divert standard output, that of child processes and C code too."""
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(saved, 1)
-        os.close(saved)

@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Iterable
 
-from mpdata.diagnose.findings import ERROR, NOTE, WARNING, Finding
+from mpdata.diagnose.findings import ERROR, SEVERITIES, WARNING, Finding
 from mpdata.errors import ArgumentError
 from mpdata.migrate import edits
 from mpdata.migrate.edits import Fault
@@ -94,9 +94,7 @@ def _check(paths: list[str]) -> Result:
     survey, checked = Survey(project), set(project.sources)
     found = [fault for rule in RULES for fault in rule(survey) if fault.node.source in checked]
     worst: dict[tuple[object, str], Fault] = {}
-    for fault in sorted(
-        found, key=lambda f: ([ERROR, WARNING, NOTE].index(f.severity), not f.edit)
-    ):
+    for fault in sorted(found, key=lambda f: (SEVERITIES.index(f.severity), not f.edit)):
         if not fault.node.source.ignores(fault.node, fault.code):
             worst.setdefault((fault.node, fault.code), fault)
     findings = {_finding(fault): fault for fault in worst.values()}
