@@ -102,9 +102,10 @@ def test_a_bare_fork_resizes_after_torchs_threads_ran_and_keeps_their_count(rows
 
 @pytest.mark.parametrize("draft", [False, True])
 def test_a_changed_or_truncated_jpeg_is_refused_when_resizing(rows, draft):
+    whole = rows[1][0].read_bytes()
+    rows[1][0].write_bytes(whole[:-300])
     dataset = ImageListDataset(rows, size=(8, 8), draft=draft)
-    rows[0][0].write_bytes(rows[1][0].read_bytes())
-    rows[1][0].write_bytes(rows[1][0].read_bytes()[:-300])
+    rows[0][0].write_bytes(whole)
     for index, cause in enumerate(["it changed", "truncated"]):
         with pytest.raises(ReadError, match=rf"{index}\.jpg: .*{cause}"):
             dataset[index]
