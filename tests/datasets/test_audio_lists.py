@@ -194,6 +194,11 @@ def test_a_text_with_a_comma_that_cannot_be_misread_draws_none(tmp_path, waves, 
     assert dataset.records.column("text") == ["Hello, you"]
 
 
+def test_the_repr_counts_items_and_clips(tmp_path, waves):
+    dataset = AudioChunkDataset(tmp_path / "wavs", 4000, stride=4000)
+    assert repr(dataset) == "AudioChunkDataset(items=6, clips=3)"
+
+
 def test_start_and_end_may_have_decimal_commas(tmp_path, waves):
     listed = save(tmp_path / "a.csv", "File;Start;End", "a2.wav;0,125;0,5", "a2.wav;;")
     assert_audio(AudioChunkDataset(listed), [waves[1][:, 1000:4000], waves[1]])
