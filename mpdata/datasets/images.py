@@ -107,6 +107,10 @@ class ImageListDataset(BuiltinDataset):
                     name, columns, relabel=relabel and name == "pid"
                 )
         self._set_rows(table, stamps)
+        # A saved table is mapped, so keeping it lets the ranks of a machine share one copy.
+        is_alike = isinstance(records, Records) and records.names == self.records.names
+        if is_alike and records == self.records:
+            self.records, self.paths = records, records.column("path")
 
     def _set_rows(self, table: dict[str, Any], stamps: np.ndarray) -> None:
         self.records = Records.from_columns(table)

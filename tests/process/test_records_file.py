@@ -3,7 +3,7 @@ import pickle
 
 import pytest
 
-from mpdata import ReadError, Records
+from mpdata import ImageListDataset, ReadError, Records
 from tests.helpers import load
 from tests.process.test_records import Plain
 
@@ -34,3 +34,10 @@ def test_a_file_cut_or_altered_anywhere_is_refused_or_still_right(tmp_path):
                 assert Records.load(tmp_path / f"{at}-{n}") == ROWS
             except ReadError as error:
                 assert f"{at}-{n}" in str(error)
+
+
+def test_an_image_dataset_keeps_a_loaded_table_unless_it_changes_the_rows(tmp_path):
+    ImageListDataset([("a.jpg", 5, 1)], check_files=False).records.save(tmp_path / "t")
+    loaded = Records.load(tmp_path / "t")
+    assert ImageListDataset(loaded, check_files=False).records is loaded
+    assert ImageListDataset(loaded, check_files=False, relabel=True).records[0][1:] == (0, 1)
