@@ -36,6 +36,8 @@ class TransferError(MpdataError):
 
 def unreadable(path: str, cause: object) -> ReadError:
     """The error for one file, where ``cause`` is an exception or a phrase."""
+    if isinstance(cause, ReadError):
+        return cause
     reason = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
     return ReadError(f"Cannot read {path}: {reason.replace(chr(10), ' ')}", path)
 

@@ -119,7 +119,7 @@ class LazyFileDataset(Dataset[Any]):
                 )
             return handle
         except Exception as error:
-            named = error if isinstance(error, ReadError) else unreadable(path, error)
+            named = unreadable(path, error)
             raise ReadError(f"{named}{where}", path) from error
 
     def _mpdata_open(self, path: str) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from mpdata.datasets.audio_clips import reader_for
-from mpdata.errors import ReadError, unreadable
+from mpdata.errors import unreadable
 from mpdata.formats import drawing
 from mpdata.formats.arrays import ArrayReader, StoredArray
 from mpdata.formats.drawing import counted, duration, escape
@@ -59,7 +59,7 @@ def _html(dataset: Any, facts: list[str], draw: Callable[[Any, int], str], most:
             figures.append(draw(dataset, row))
         except Exception as error:
             path = dataset.records.column("path")[row]
-            cause = error if isinstance(error, ReadError) else unreadable(path, error)
+            cause = unreadable(path, error)
             figures.append(f'<figure class="bad">{escape(cause)}</figure>')
     return drawing.fragment(_heading(dataset, facts) + drawing.sheet(figures, wide=draw is _clip))
 
@@ -90,7 +90,7 @@ def _first_row(array: StoredArray) -> str:
         with contextlib.closing(ArrayReader(array.path)) as reader:
             values = np.ravel(reader.row(array, 0))
     except Exception as error:
-        return str(error if isinstance(error, ReadError) else unreadable(array.path, error))
+        return str(unreadable(array.path, error))
     text = ", ".join(str(value)[:80] for value in values[:FIRST_VALUES])
     return text + (", …" if len(values) > FIRST_VALUES else "")
 

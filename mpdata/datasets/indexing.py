@@ -37,7 +37,7 @@ def attempt(read: Callable[[str], T], path: str) -> T | ReadError:
     try:
         return read(path)
     except Exception as error:
-        return error if isinstance(error, ReadError) else unreadable(path, error)
+        return unreadable(path, error)
 
 
 def read_headers(

@@ -1,4 +1,5 @@
 import json
+import sys
 from collections import Counter
 
 import numpy as np
@@ -86,6 +87,7 @@ def test_what_cannot_fill_a_batch_is_refused(arguments, cause):
 
 
 @pytest.mark.skipif(not torch.distributed.is_available(), reason="torch has no distributed")
+@pytest.mark.skipif(sys.platform == "win32", reason="gloo cannot be held to loopback on Windows")
 def test_two_ranks_get_equal_disjoint_shares(tmp_path):
     pids = [pid for pid in range(7) for _ in range(8)]
     source = f"""
@@ -94,8 +96,7 @@ def test_two_ranks_get_equal_disjoint_shares(tmp_path):
         import mpdata
 
         def rank(number):
-            if sys.platform != "win32":
-                os.environ["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
+            os.environ["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
             sampler = mpdata.IdentitySampler({pids}, 8)
             store = dist.FileStore(os.path.abspath("store"), 2)
             dist.init_process_group("gloo", store=store, rank=number, world_size=2)

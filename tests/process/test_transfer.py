@@ -3,6 +3,7 @@ import copy
 import functools
 import multiprocessing
 import pickle
+import sys
 import threading
 import types
 
@@ -12,6 +13,7 @@ from torch.utils.data import ConcatDataset, get_worker_info
 
 import mpdata
 from tests.helpers import PICKLING, load, loader, python, script
+from tests.process.test_safe import Items
 
 
 class Holds(mpdata.LazyFileDataset):
@@ -74,6 +76,18 @@ def test_objects_with_a_getattr_travel(carry):
         return same, config.source, list(forgiving), dict(tree), tree.y, forwarder.audio.rate
 
     assert carry(Holds(value, look)) == (True, "file", ["b", "a"], {"x": [3]}, [], 22050)
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 11), reason="object has __getstate__ from Python 3.11")
+def test_a_plain_dot_dict_fails_on_python_3_10_and_then_is_cured():
+    dataset = Items(DotDict(rate=22050), look_up_rate, 1)
+    with pytest.raises(KeyError, match="__getstate__"):
+        load(dataset, "spawn", workers=1)
+    assert load(mpdata.worker_safe(dataset), "spawn", workers=1) == [22050]
+
+
+def look_up_rate(config, index):
+    return config.rate
 
 
 def test_a_local_class_with_cached_members_travels(start_method):
