@@ -55,6 +55,8 @@ class ImageListDataset(BuiltinDataset):
         num_cams: The number of cameras.
     """
 
+    records: Records
+
     def __init__(
         self,
         records: Any,
