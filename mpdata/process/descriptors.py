@@ -13,7 +13,7 @@ def open_files() -> dict[int, os.stat_result]:
     """The descriptors of this process that are regular files. Empty on Windows."""
     found = {}
     with contextlib.suppress(OSError):
-        for fd in map(int, os.listdir("/dev/fd")):
+        for fd in map(int, os.listdir("/dev/fd") if os.name == "posix" else ()):
             with contextlib.suppress(OSError):  # the listing's own descriptor
                 if stat.S_ISREG((status := os.fstat(fd)).st_mode):
                     found[fd] = status

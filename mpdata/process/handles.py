@@ -4,7 +4,6 @@ Each thread gets its own handle, because a seek and a read from two threads woul
 Eviction only lets go of a handle: one that a caller still holds stays open until they let go too.
 """
 
-import ast
 import contextlib
 import itertools
 import os
@@ -130,12 +129,12 @@ def _open(slot: Slot, opener: Callable[..., Any], args: tuple[Any, ...], tries: 
     try:
         handle = opener(*args)
     except Exception as error:
-        refusal = re.search("The environment (.+) is already open in this process", str(error))
+        refusal = re.search("The environment .(.+). is already open in this process", str(error))
         if refusal is None or not tries:
             raise
         # LMDB opens once per process, and threads can share it: use what another has opened.
         twins = [other for key, other in _cache.copy().items() if key[:2] == slot[:2]]
-        handle = twins[0] if twins else openers.known_lmdb(ast.literal_eval(refusal[1]))
+        handle = twins[0] if twins else openers.known_lmdb(refusal[1])
         if handle is None:
             time.sleep(0.01)  # another thread may be in the middle of closing it
             return _open(slot, opener, args, tries - 1)
