@@ -9,6 +9,7 @@ import dataclasses
 import functools
 import json
 import multiprocessing
+import os
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +17,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import mpdata
 from benchmarks.measure import Disagreement, Result, interleave
 from benchmarks.rows import Settings
 
@@ -45,6 +47,8 @@ def started(sides: Mapping[str, list[Any]]) -> Iterator[dict[str, subprocess.Pop
     """A process for each side, all set up and idle. Each ends when its input is closed."""
     command = [sys.executable, str(Path(__file__).with_name("side.py"))]
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    # The mpdata that this process uses, installed or not.
+    pipes["env"] = {**os.environ, "PYTHONPATH": str(Path(mpdata.__file__).parents[1])}
     with contextlib.ExitStack() as stack:
         processes = {
             name: stack.enter_context(subprocess.Popen([*command, json.dumps(side)], **pipes))

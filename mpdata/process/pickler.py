@@ -5,6 +5,7 @@ It adds four things to pickle: definitions by value, handles as recipes, objects
 """
 
 import collections
+import contextlib
 import copyreg
 import functools
 import io
@@ -66,7 +67,8 @@ class Pickler(cloudpickle.Pickler):
             return reduced
         if self._purpose == "launch" and _is_small_private_tensor(value):
             # Shared memory would cost a descriptor each, and forkserver passes only 250.
-            return _reduce_small_tensor(value)
+            with contextlib.suppress(KeyError):  # a dtype that an older torch cannot save
+                return _reduce_small_tensor(value)
         if value is not self._root and self._stays_outside(value):
             self._outside.append(value)
             return outside, (len(self._outside) - 1,)

@@ -117,7 +117,8 @@ def test_peak_scales_the_whole_file_and_an_item_reads_only_its_part(
     *chunks, silent = (item["audio"].numpy() for item in dataset)
     picked = {"mix": stereo.mean(0, keepdims=True), "all": stereo, 1: stereo[1:]}[channels]
     truth = picked / abs(picked).max() * np.float32(0.95)
-    np.testing.assert_allclose(np.hstack(chunks), truth, rtol=1e-6, strict=True)
+    np.testing.assert_allclose(np.hstack(chunks), truth, rtol=1e-6)
+    assert (np.hstack(chunks).shape, chunks[0].dtype) == (truth.shape, truth.dtype)
     assert not silent.any()
     assert spans == [100] * 11
 
