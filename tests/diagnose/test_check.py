@@ -231,6 +231,7 @@ def test_an_unpicklable_value_three_objects_deep_is_named(wrap):
 
 
 @needs_fork
+@pytest.mark.skipif(sys.version_info < (3, 11, 5), reason="older Pythons do not mark such a lock")
 def test_a_lock_made_for_fork_is_no_error():
     counter = multiprocessing.get_context("fork").Value("i")
     report = mpdata.check(Plain(counter=counter))
