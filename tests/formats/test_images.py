@@ -53,7 +53,8 @@ def grey_tiff(data, width, bits, photometric=1):
     ],
 )
 def test_every_mode_comes_out_in_the_colour_asked_for(read, mode, stored, suffix, rgb):
-    image = Image.new(mode, (8, 6), stored)
+    # Older versions of Pillow write a 16-bit PGM only from mode I.
+    image = Image.new("I" if (mode, suffix) == ("I;16", "pgm") else mode, (8, 6), stored)
     grey = np.dot(rgb, [0.299, 0.587, 0.114])
     for color, truth in {"RGB": rgb, "L": grey, "RGBA": (*rgb, 255)}.items():
         pixels = read(image, suffix, color=color)
