@@ -23,6 +23,8 @@ from torch.utils.data import DataLoader, Dataset
 import mpdata
 
 NUMBERS = [0, 1, 2, 3]
+# On Windows a worker that failed to start would take the next one's pipe if its error were freed.
+FAILURES = []
 
 
 # Case 1: an open file on the dataset, as in pytorch-wavenet.
@@ -116,6 +118,7 @@ def failure_of(dataset, method):
                 load(dataset, 1, method)
                 return None
             except Exception as error:
+                FAILURES.append(error)
                 message = f"{type(error).__name__}: {error}"
         log.seek(0)
         in_worker = re.findall(r"^\w+Error: .*", log.read(), re.MULTILINE)

@@ -17,6 +17,7 @@ START_METHODS = sorted(multiprocessing.get_all_start_methods())
 QUICK = "fork" if sys.platform == "linux" else "spawn"
 # The cheapest start method that pickles the dataset.
 PICKLING = "forkserver" if "forkserver" in START_METHODS else "spawn"
+FAILED_STARTS = []
 
 needs_fork = pytest.mark.skipif("fork" not in START_METHODS, reason="this platform cannot fork")
 
@@ -35,7 +36,15 @@ def loader(dataset, method, workers=2, **options):
 
 
 def load(dataset, method, workers=2, **options):
-    return list(loader(dataset, method, workers, **options))
+    try:
+        items = iter(loader(dataset, method, workers, **options))
+    except Exception as error:
+        # Windows has started a child by now. The error keeps that child's pipe open, so that
+        # the next worker's pipe cannot get the same number and be read by the wrong one.
+        if sys.platform == "win32":
+            FAILED_STARTS.append(error)
+        raise
+    return list(items)
 
 
 def python(*args, cwd=None, env=None, check=True, timeout=200, prefix=()):

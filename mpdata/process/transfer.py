@@ -5,6 +5,7 @@ of mpdata, delivers what its pickler would refuse.
 """
 
 import copy
+import sys
 import threading
 import weakref
 from typing import Any, NoReturn, TypeVar
@@ -102,7 +103,14 @@ class Launch:
         return launch
 
     def pack(self, value: Any) -> tuple[Any, list[Any]]:
-        payload, values = self.pickler.pack(value)
+        try:
+            payload, values = self.pickler.pack(value)
+        except BaseException:
+            # Windows starts the child first. Left alone, it would print an EOFError over our
+            # message, or open the next worker's pipe, which gets the number that its own had.
+            if sys.platform == "win32":
+                self.process.terminate()
+            raise
         self.size += len(payload)
         if self.size <= PIPE_BUDGET:
             return payload, values

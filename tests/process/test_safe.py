@@ -142,8 +142,7 @@ def test_a_writable_handle_is_named_when_it_would_be_pickled(tmp_path):
     for writer in writers(tmp_path):
         dataset = mpdata.worker_safe(Items({"out": writer}, None))
         with pytest.raises(mpdata.TransferError, match=r"dataset\.value\['out'\].*for writing"):
-            # Windows starts a child before pickling, and it could take a later worker's pipe.
-            pickle.dumps(dataset) if sys.platform == "win32" else load(dataset, "spawn")
+            load(dataset, "spawn")
 
 
 @needs_fork

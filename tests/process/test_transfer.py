@@ -170,6 +170,21 @@ def test_what_cannot_travel_is_named_by_its_attribute_path(value, path):
     assert str(caught.value).startswith(path)
 
 
+def test_a_failed_start_prints_nothing_and_does_not_disturb_the_next(tmp_path):
+    source = """
+        import threading, mpdata
+
+        for dataset in ([threading.Lock()], [7]):
+            try:
+                print(*mpdata.DataLoader(dataset, num_workers=1, multiprocessing_context="spawn"))
+            except mpdata.TransferError:
+                print("refused")
+    """
+    result = script(tmp_path, source)
+    assert result.stdout.split() == ["refused", "tensor([7])"]
+    assert "Traceback" not in result.stderr
+
+
 class BreaksOnLoad:
     def __reduce__(self):
         return int, ("no number",)
