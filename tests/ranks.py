@@ -28,7 +28,8 @@ def torchrun(folder, source, *args, ranks=2):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     place = ["--master-addr", "127.0.0.1", "--local-addr", "127.0.0.1", "--master-port", port]
-    env = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0", "OMP_NUM_THREADS": "1"}
+    loopback = "lo" if sys.platform == "linux" else "lo0"
+    env = {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1"}
     command = ["-c", TORCHRUN, *place, "--nproc-per-node", ranks, "main.py", *args]
     result = python(*command, cwd=folder, env=env)
     return result, [json.loads((folder / f"{rank}.json").read_text()) for rank in range(ranks)]
