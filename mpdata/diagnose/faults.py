@@ -5,90 +5,52 @@ from collections.abc import Iterable
 
 from mpdata.diagnose.findings import ERROR, SEVERITIES, Finding, by_severity
 
-# code: (what it is, its usual fix)
-CODES = {
-    "MP200": ("a dataset that fails with no workers", "Make it work with num_workers=0 first."),
-    "MP201": (
-        "an open handle on the dataset",
-        "Call mpdata.worker_safe(dataset), or open it with mpdata.lazy(opener, path).",
-    ),
-    "MP202": (
-        "a class or function that a worker cannot import",
-        "Use mpdata.DataLoader, or define it at the top level of a module.",
-    ),
-    "MP203": (
-        "a value that cannot be pickled",
-        "Create it where it is used, or wrap what makes it: mpdata.lazy(opener, *args).",
-    ),
-    "MP204": (
-        "a __getattr__ that breaks pickle",
-        "Raise AttributeError for a missing name, or call mpdata.worker_safe(dataset).",
-    ),
+# The usual fix for each code. docs/check.md says what each one is.
+FIXES = {
+    "MP200": "Make it work with num_workers=0 first.",
+    "MP201": "Call mpdata.worker_safe(dataset), or open it with mpdata.lazy(opener, path).",
+    "MP202": "Use mpdata.DataLoader, or define it at the top level of a module.",
+    "MP203": "Create it where it is used, or wrap what makes it: mpdata.lazy(opener, *args).",
+    "MP204": "Raise AttributeError for a missing name, or call mpdata.worker_safe(dataset).",
     "MP205": (
-        "a script with no main guard",
         'Move the work under if __name__ == "__main__", as mpdata migrate does, '
-        "or use mpdata.DataLoader.",
+        "or use mpdata.DataLoader."
     ),
-    "MP206": (
-        "items that differ in workers",
-        "Keep on the dataset all that an item depends on, and open files with mpdata.lazy.",
-    ),
+    "MP206": "Keep on the dataset all that an item depends on, and open files with mpdata.lazy.",
     "MP207": (
-        "random draws that repeat",
         "Draw from the global generators, which torch seeds for each worker and epoch, "
-        "or from self.rng(index) of an mpdata.LazyFileDataset.",
+        "or from self.rng(index) of an mpdata.LazyFileDataset."
     ),
     "MP208": (
-        "a set_epoch that cannot reach persistent workers",
         "Derive from mpdata.LazyFileDataset and use its set_epoch and rng, keep the epoch in a "
-        "shared tensor, or leave persistent_workers off.",
+        "shared tensor, or leave persistent_workers off."
     ),
     "MP209": (
-        "rows of an iterable dataset that are repeated or lost",
         "In __iter__, take info = torch.utils.data.get_worker_info() and, unless it is None, "
-        "yield itertools.islice(rows, info.id, None, info.num_workers).",
+        "yield itertools.islice(rows, info.id, None, info.num_workers)."
     ),
-    "MP210": (
-        "an accelerator used in a worker",
-        "Return CPU tensors or numpy arrays, and move the batch in the training loop.",
-    ),
-    "MP211": (
-        "an item that cannot leave a worker",
-        "Return detached tensors, arrays and plain values; mpdata.to_plain converts tensors.",
-    ),
-    "MP212": ("an error raised in a worker", "Start from the last line of that traceback."),
+    "MP210": "Return CPU tensors or numpy arrays, and move the batch in the training loop.",
+    "MP211": "Return detached tensors, arrays and plain values; mpdata.to_plain converts tensors.",
+    "MP212": "Start from the last line of that traceback.",
     "MP213": (
-        "a process that hangs",
         "Open what that line waits for in each worker, with mpdata.lazy(opener, *args). "
-        "If it is only slow, raise timeout.",
+        "If it is only slow, raise timeout."
     ),
     "MP214": (
-        "a process that dies",
         "If a library crashed on an object from the parent, make that object with mpdata.lazy. "
-        "SIGKILL usually means too little memory.",
+        "SIGKILL usually means too little memory."
     ),
-    "MP215": (
-        "many Python objects, which every worker copies",
-        "Keep the rows in mpdata.Records, which all workers share, or in a numpy array.",
-    ),
-    "MP216": (
-        "a large pickle",
-        "Keep paths and read on demand, or keep the data in tensors or mpdata.Records.",
-    ),
+    "MP215": "Keep the rows in mpdata.Records, which all workers share, or in a numpy array.",
+    "MP216": "Keep paths and read on demand, or keep the data in tensors or mpdata.Records.",
     "MP217": (
-        "the shared memory that batches need",
-        "Use mpdata.DataLoader, which needs no /dev/shm, or enlarge it: docker run --shm-size.",
+        "Use mpdata.DataLoader, which needs no /dev/shm, or enlarge it: docker run --shm-size."
     ),
-    "MP218": (
-        "the descriptors that kept batches need",
-        "Use mpdata.DataLoader, or clone the tensors that you keep.",
-    ),
+    "MP218": "Use mpdata.DataLoader, or clone the tensors that you keep.",
     "MP219": (
-        "items that several ranks count",
         "To evaluate, pass sampler=range(rank, len(dataset), world_size), and add up sums and "
-        "counts over the ranks.",
+        "counts over the ranks."
     ),
-    "MP220": ("something that could not be checked", "Nothing, if you expect this."),
+    "MP220": "Nothing, if you expect this.",
 }
 
 
@@ -158,7 +120,7 @@ def findings(faults: Iterable[Fault], place: tuple[str, int] | None) -> list[Fin
         message = first.message + (f" (under {joined(methods)})." if methods else ".")
         message = f"{message}\n{first.detail}".rstrip()
         file, line = first.place or place or (None, None)
-        fix = first.fix or CODES[first.code][1]
+        fix = first.fix or FIXES[first.code]
         found.append(Finding(first.code, first.severity, first.where, message, fix, file, line))
     return sorted(found, key=lambda f: (SEVERITIES.index(f.severity), f.code))
 

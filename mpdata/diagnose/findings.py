@@ -9,25 +9,6 @@ from mpdata.formats.drawing import counted, printable
 
 ERROR, WARNING, NOTE = "error", "warning", "note"
 SEVERITIES = (ERROR, WARNING, NOTE)  # the worst first
-
-# Faults seen in source code. Codes from MP200 on belong to the check of a live dataset.
-CODES = {
-    "MP100": "a file that cannot be read or parsed",
-    "MP101": "an open handle kept on a dataset",
-    "MP102": "an open handle in a global or on a class",
-    "MP103": "a handle opened on first use, with no check of the process id",
-    "MP104": "a lambda, local function or local class that must reach a worker",
-    "MP105": "a class or function of a notebook, or under the main guard, that must reach a worker",
-    "MP106": "a __getattr__ that raises something other than AttributeError",
-    "MP107": "workers started with no main guard",
-    "MP108": "a random generator kept on a dataset",
-    "MP109": "an IterableDataset that ignores the worker id",
-    "MP110": "an accelerator used in a worker",
-    "MP111": "re-id records whose ids are strings",
-    "MP112": "a lock, generator or other value that cannot be pickled, kept on a dataset",
-    "MP113": "a global that is set at run time and read in a worker",
-}
-
 _COLOURS = {ERROR: "1;31", WARNING: "1;33", NOTE: "1;36"}
 
 

@@ -24,7 +24,7 @@ from torch.utils.data import ConcatDataset, DataLoader, DistributedSampler, Subs
 
 import mpdata
 from mpdata.diagnose import host
-from mpdata.diagnose.faults import CODES
+from mpdata.diagnose.faults import FIXES
 from tests.diagnose import broken
 from tests.diagnose.broken import Plain, Stream
 from tests.helpers import PICKLING, QUICK, ROOT, START_METHODS, needs_fork
@@ -414,4 +414,4 @@ def test_a_failed_assert_shows_the_findings():
 
 def test_the_manual_lists_every_code():
     manual = (ROOT / "docs" / "check.md").read_text(encoding="utf-8")
-    assert [code for code in CODES if f"| {code} |" not in manual] == []
+    assert [code for code in FIXES if f"| {code} |" not in manual] == []

@@ -1,8 +1,9 @@
 """For each rule, code that it leaves alone and code that it names, at the marked line."""
 
+import re
+
 import pytest
 
-from mpdata.diagnose.findings import CODES
 from tests.helpers import ROOT
 from tests.migrate.checking import IMPORTS, dataset, found_and_marked
 
@@ -311,7 +312,10 @@ def test_fault_is_named_at_its_line(source, tmp_path):
     assert found == marked != []
 
 
-@pytest.mark.parametrize("code", sorted(set(CODES) - {"MP100"}))
+RULES = "".join(path.read_text("utf-8") for path in ROOT.glob("mpdata/migrate/rules/*.py"))
+
+
+@pytest.mark.parametrize("code", sorted({*re.findall(r"MP1\d\d", RULES), *NEAR_MISSES}))
 def test_rule_has_both_tables_and_a_section_in_the_docs(code):
     assert code in NEAR_MISSES and f"# {code}" in str(HITS)
     assert f"\n## {code}" in (ROOT / "docs" / "rules.md").read_text(encoding="utf-8")
