@@ -2,14 +2,12 @@
 
 import importlib.util
 import json
-import sys
 import textwrap
 
-import nbformat
 import pytest
-from nbclient import NotebookClient
 
-from tests.helpers import PICKLING, QUICK, ROOT, python, script
+from tests.helpers import PICKLING, QUICK, python, script
+from tests.notebooks import run_cells
 
 ROWS = """
 import sys, torch, mpdata
@@ -113,18 +111,9 @@ def test_a_paddle_tensor_made_in_getitem_is_named(tmp_path):
     assert "MP210 error: __getitem__ calls paddle.to_tensor()" in printed
 
 
-def test_a_class_from_a_cell_is_named_in_a_real_kernel(tmp_path, monkeypatch):
-    (tmp_path / "kernels" / "here").mkdir(parents=True)
-    command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-    spec = {"argv": command, "display_name": "here", "language": "python"}
-    (tmp_path / "kernels" / "here" / "kernel.json").write_text(json.dumps(spec))
-    for name in ("JUPYTER_PATH", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"):
-        monkeypatch.setenv(name, str(tmp_path))
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+def test_a_class_from_a_cell_is_named_in_a_real_kernel(tmp_path):
     cured = f"mpdata.check(mpdata.worker_safe(Rows()), start_methods='{PICKLING}')"
-    cells = map(nbformat.v4.new_code_cell, [ROWS, "mpdata.check(Rows())", cured])
-    notebook = nbformat.v4.new_notebook(cells=list(cells))
-    NotebookClient(notebook, kernel_name="here", timeout=200).execute(cwd=tmp_path)
-    before, after = (cell.outputs[-1]["data"]["text/plain"] for cell in notebook.cells[1:])
+    cells = run_cells(tmp_path, [ROWS, "mpdata.check(Rows())", cured])
+    before, after = (cell.outputs[-1]["data"]["text/plain"] for cell in cells[1:])
     assert "MP202 error: dataset needs Rows, which is defined in a notebook" in before
     assert after == f"No findings. Tried under {PICKLING}."

@@ -5,17 +5,15 @@ import os
 import re
 import sys
 
-import nbformat
 import numpy as np
 import pytest
 import soundfile
-from nbclient import NotebookClient
 from PIL import Image
 
 import mpdata
 from mpdata.formats.drawing import Waveform
 from tests.diagnose.making import Page, cut, picture, sound
-from tests.helpers import ROOT
+from tests.notebooks import run_cells
 
 
 def test_the_page_holds_its_own_pictures_and_every_error(tmp_path):
@@ -73,25 +71,17 @@ def test_a_dataset_shows_a_bad_file_by_name_and_runs_no_transform(tmp_path):
     assert re.search("Cannot read .*bad.jpg", page.text)
 
 
-def test_a_notebook_displays_datasets_and_scans(tmp_path, monkeypatch):
+def test_a_notebook_displays_datasets_and_scans(tmp_path):
     for n in range(10):
         sound(tmp_path / "data" / f"{n}.wav")
         picture(tmp_path / "data" / f"{n}.png")
-    (tmp_path / "kernels" / "here").mkdir(parents=True)
-    command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-    spec = {"argv": command, "display_name": "here", "language": "python"}
-    (tmp_path / "kernels" / "here" / "kernel.json").write_text(json.dumps(spec))
-    for name in ("JUPYTER_PATH", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"):
-        monkeypatch.setenv(name, str(tmp_path))
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
     cells = [
         "import mpdata\nmpdata.AudioChunkDataset('data', 4000, stride=4000)",
         "mpdata.ImageListDataset([(f'data/{n}.png', n % 5, n % 2) for n in range(10)])",
         "mpdata.scan('data', progress=False)",
     ]
-    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
-    NotebookClient(notebook, kernel_name="here", timeout=200).execute(cwd=tmp_path)
-    audio, images, report = (Page(c.outputs[-1].data["text/html"]) for c in notebook.cells)
+    cells = run_cells(tmp_path, cells)
+    audio, images, report = (Page(c.outputs[-1].data["text/html"]) for c in cells)
     assert "20 items · chunks of 4,000 samples · 10 clips · 10 s at 8000 Hz" in audio.text
     assert len(audio.all("svg")) == 4
     assert "10 items · 5 ids · 2 cameras" in images.text

@@ -1,12 +1,10 @@
-import json
 import re
-import sys
 
 import nbformat
 import pytest
-from nbclient import NotebookClient
 
 from tests.helpers import ROOT
+from tests.notebooks import run_cells
 
 WITHOUT_MPDATA = """
 class PlainDataset(torch.utils.data.Dataset):
@@ -28,20 +26,11 @@ print("pids:", next(iter(DataLoader(PlainDataset(), batch_size=2)))[1])
 def printed(tmp_path_factory):
     """What the notebook, a last cell without mpdata, and the kernel's own stderr showed."""
     folder = tmp_path_factory.mktemp("notebook")
-    # The "python3" kernel of this machine may belong to another environment.
-    (folder / "kernels" / "here").mkdir(parents=True)
-    command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-    spec = {"argv": command, "display_name": "here", "language": "python"}
-    (folder / "kernels" / "here" / "kernel.json").write_text(json.dumps(spec))
-
     notebook = nbformat.read(ROOT / "examples" / "reid_notebook.ipynb", as_version=4)
-    notebook.cells.append(nbformat.v4.new_code_cell(WITHOUT_MPDATA))
-    with pytest.MonkeyPatch.context() as patch, open(folder / "stderr", "wb") as stderr:
-        for name in ("JUPYTER_PATH", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"):
-            patch.setenv(name, str(folder))
-        patch.setenv("PYTHONPATH", str(ROOT))
-        NotebookClient(notebook, kernel_name="here", timeout=200).execute(cwd=folder, stderr=stderr)
-    texts = ["".join(out.get("text", "") for out in c.get("outputs", [])) for c in notebook.cells]
+    sources = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
+    with open(folder / "stderr", "wb") as stderr:
+        cells = run_cells(folder, [*sources, WITHOUT_MPDATA], stderr=stderr)
+    texts = ["".join(out.get("text", "") for out in cell.outputs) for cell in cells]
     return "".join(texts[:-1]), texts[-1] + (folder / "stderr").read_text(errors="replace")
 
 
