@@ -4,6 +4,7 @@ import ast
 import itertools
 import os
 import re
+import statistics
 from typing import Any
 
 from mpdata.migrate import classes, flow, names, openers
@@ -13,6 +14,7 @@ from mpdata.migrate.edits import Edit
 _SETUP = re.compile(
     r"sys\.path|os\.environ|warnings\.|.*\.(set_(default|sharing)_\w+|register\w*|use)$|PIL\."
 )
+_FIRST_INDENTS = re.compile(r"(?m)^\w.*:\s*\n([ \t]+)\w")
 _IMPORTS = (ast.Import, ast.ImportFrom)
 # What would come out otherwise in each worker than it did in the parent.
 _VARYING = re.compile(r"rand.*|shuffle|mk[ds]temp|\w*Temporary\w+|uuid\d|time|now|strftime|input")
@@ -173,6 +175,8 @@ def _guard(body: list[Any], guarded: list[Any]) -> Any:
         if len(module.body) != len(body):
             raise ValueError("its statements share lines")
         result, test = [], cst.parse_expression('__name__ == "__main__"')
+        # LibCST's default is the file's first indent, which may be an odd one.
+        indent = statistics.mode(_FIRST_INDENTS.findall(module.code) or [None])
         pairs = zip(body, module.body, strict=True)
         for is_guarded, group in itertools.groupby(pairs, lambda pair: pair[0] in guarded):
             lines = [line for _, line in group]
@@ -181,7 +185,7 @@ def _guard(body: list[Any], guarded: list[Any]) -> Any:
                 above = list(lines[0].leading_lines)
                 gap = list(itertools.takewhile(lambda line: line.comment is None, above))
                 lines[0] = lines[0].with_changes(leading_lines=above[len(gap) :])
-                lines = [cst.If(test, cst.IndentedBlock(lines), leading_lines=gap)]
+                lines = [cst.If(test, cst.IndentedBlock(lines, indent=indent), leading_lines=gap)]
             result += lines
         return module.with_changes(body=result)
 

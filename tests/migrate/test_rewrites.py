@@ -288,3 +288,10 @@ def test_notebook_class_loads_in_a_real_kernel_after_the_rewrite(tmp_path, monke
     assert "exited unexpectedly" in printed()
     assert migrate(tmp_path) == []
     assert printed() == f"{ITEMS}\n"
+
+
+def test_a_guard_gets_the_usual_indent_of_its_file(tmp_path):
+    source = "def a():\n     pass\ndef b():\n  pass\ndef c():\n  pass\n"
+    write(tmp_path, {"a.py": IMPORTS + source + "list(DataLoader([], num_workers=2))\n"})
+    migrate(tmp_path)
+    assert '"__main__":\n  list(' in (tmp_path / "a.py").read_text()

@@ -15,6 +15,18 @@ class Rows(Dataset):
     def __init__(self, change=lambda x: x):{}
         self.change = change
 """
+CODEC = """
+class Codec(torch.nn.Module):
+    def encode(self, x): return 2 * x
+    def decode(self, x): return x.cuda(){}
+    def forward(self, x): return self.decode(x)
+"""
+LIGHTNING = """
+class Model(lightning.LightningModule):
+    def train_dataloader(self):
+        return DataLoader([], num_workers=2)
+lightning.Trainer().{}
+"""
 REID = """
 from torchreid.data import ImageDataset
 class People(ImageDataset):
@@ -102,6 +114,7 @@ NEAR_MISSES = {
     "MP107": [
         main("for batch in DataLoader([], num_workers=2): pass"),
         "for batch in DataLoader([]): pass",
+        LIGHTNING.format("test(Model())"),
         "more = {'batch_size': 2}\nfor batch in DataLoader([], **more): pass",
         "N = 0\nfor batch in DataLoader([], num_workers=N): pass",
         "loader = DataLoader([], num_workers=2)\nprint(len(loader))",
@@ -128,6 +141,7 @@ NEAR_MISSES = {
         dataset(item="return torch.ones(1).to(torch.float32).to('cpu')"),
         dataset(item="return torch.ones(1, device=self.x.device)"),
         dataset(item="return paddle.to_tensor(i, place=paddle.CPUPlace())"),
+        CODEC.format("") + dataset("self.codec = Codec()", "return self.codec.encode(i)"),
         dataset(after="def step(batch):\n    return batch.cuda()"),
     ],
     "MP111": [
@@ -266,6 +280,7 @@ HITS = [
     "loader = DataLoader([], num_workers=2)\nfor i, batch in enumerate(loader): pass  # MP107",
     "next(iter(DataLoader([], num_workers=2)))  # MP107",
     "def train(rows):\n    for row in rows: pass\ntrain(DataLoader([], num_workers=2))  # MP107",
+    LIGHTNING.format("fit(Model())  # MP107"),
     "trainer.fit(model, DataLoader([], num_workers=2))  # MP107",
     dataset("self.rng = np.random.RandomState(0)  # MP108", "return self.rng.rand()"),
     """
@@ -283,6 +298,7 @@ HITS = [
     dataset("self.at = torch.device('cuda')", "return torch.ones(1).to(self.at)  # MP110"),
     dataset("self.device = path", "return torch.ones(1).to(self.device)  # MP110?"),
     dataset(item="return self.move(i)", more="def move(self, x):\n    return x.cuda()  # MP110"),
+    CODEC.format("  # MP110") + dataset("self.codec = Codec()", "return self.codec(i)"),
     REID.format("rows.append((name, pid, 0))  # MP111"),
     REID.format("rows += [(name, 0, '0')]  # MP111"),
     "mpdata.ImageListDataset([('a.jpg', '0', '0')])  # MP111",

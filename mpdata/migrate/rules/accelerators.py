@@ -8,7 +8,7 @@ from typing import Any
 from mpdata.diagnose.findings import ERROR, WARNING
 from mpdata.migrate import classes, flow, names
 from mpdata.migrate.edits import Fault
-from mpdata.migrate.survey import Survey
+from mpdata.migrate.survey import Carried, Survey
 
 _DEVICE = re.compile(r"(cuda|gpu|mps|xpu|npu)(:.*)?")
 _FIX = "Return CPU tensors or numpy arrays, and move each batch in the training loop."
@@ -18,8 +18,7 @@ def find(survey: Survey) -> Iterator[Fault]:
     code = [
         (function, item.severity if item.has_workers() else WARNING)
         for item in survey.carried
-        for function in classes.serving(item.cls)
-        if item.cls is item.dataset or function.name != "forward"
+        for function in _run_in_workers(item)
     ]
     for _, name, value in survey.callbacks():
         if name == "collate_fn" and isinstance(value, (ast.Lambda, *names.FUNCTIONS)):
@@ -37,6 +36,14 @@ def find(survey: Survey) -> Iterator[Fault]:
                 yield Fault(
                     "MP110", level, call, getattr(function, "name", "lambda"), message, _FIX
                 )
+
+
+def _run_in_workers(item: Carried) -> list[Any]:
+    """A module that a dataset holds may serve the model too: its forward counts if it is called."""
+    called = (call.func for code in classes.serving(item.dataset) for call in names.calls(code))
+    if item.cls is item.dataset or any(item.cls in flow.instances(callee) for callee in called):
+        return classes.serving(item.cls)
+    return classes.reached(item.cls, [name for name in classes.SERVING if name != "forward"])
 
 
 def _is_optional(call: Any) -> bool:

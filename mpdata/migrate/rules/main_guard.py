@@ -11,7 +11,14 @@ from mpdata.migrate import classes, flow, guarding, names
 from mpdata.migrate.edits import Fault
 from mpdata.migrate.survey import Survey, as_loader
 
-_CONSUMERS = ("iter", "list", "tuple", "sum", "fit", "validate", "test", "predict", "run")
+# Each call of a Lightning trainer, and the methods of its arguments that it gets loaders from.
+_HOOKS = {
+    "fit": ("train_dataloader", "val_dataloader"),
+    "validate": ("val_dataloader",),
+    "test": ("test_dataloader",),
+    "predict": ("predict_dataloader",),
+}
+_CONSUMERS = ("iter", "list", "tuple", "sum", "run", *_HOOKS)
 _WRAPPERS = ("enumerate", "zip", "tqdm", "islice", "cycle", "chain", "track", "prepare")
 _MESSAGE = "Workers start here with no main guard, so each spawned worker runs the script again."
 
@@ -52,18 +59,25 @@ def _starts(code: Any, seen: set[Any]) -> bool:
                 return True
             continue
         targets = _targets(node)
-        if (
-            not targets
-            and names.last_name(node.func) in _CONSUMERS
-            and any(map(_is_loader, names.arguments(node)))
-        ):
-            return True
+        name = names.last_name(node.func)
+        if not targets and name in _CONSUMERS:
+            given = names.arguments(node)
+            if any(map(_is_loader, [*given, *_from_hooks(given, name)])):
+                return True
         for function in targets:
             if function not in seen and len(seen) < 200:
                 seen.add(function)
                 if _starts(function, seen):
                     return True
     return False
+
+
+def _from_hooks(arguments: list[Any], call: str) -> Iterator[Any]:
+    for hook in _HOOKS.get(call, ()):
+        for cls in (cls for argument in arguments for cls in flow.instances(argument)):
+            for method in classes.methods(cls).get(hook, [])[:1]:
+                returns = (node for node in names.within(method) if isinstance(node, ast.Return))
+                yield from (node.value for node in returns if node.value)
 
 
 def _targets(call: Any) -> list[Any]:
