@@ -12,6 +12,7 @@ import pytest
 from torch.utils.data import DataLoader
 
 ROOT = Path(__file__).resolve().parents[1]
+PYTHONPATH = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 START_METHODS = sorted(multiprocessing.get_all_start_methods())
 # The cheapest way to get real workers, for tests that are not about the start method.
 QUICK = "fork" if sys.platform == "linux" else "spawn"
@@ -49,11 +50,10 @@ def load(dataset, method, workers=2, **options):
 
 def python(*args, cwd=None, env=None, check=True, timeout=200, prefix=()):
     """Run a new interpreter that can import this checkout."""
-    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     result = subprocess.run(
         [*prefix, sys.executable, *map(str, args)],
         cwd=cwd,
-        env={**os.environ, "PYTHONPATH": path, "PYTHONUTF8": "1", **(env or {})},
+        env={**os.environ, "PYTHONPATH": PYTHONPATH, "PYTHONUTF8": "1", **(env or {})},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         encoding="utf-8",

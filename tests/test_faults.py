@@ -14,7 +14,7 @@ import soundfile
 from PIL import Image
 
 import mpdata
-from tests.helpers import QUICK, ROOT, START_METHODS, as_is, script, with_tmpfs
+from tests.helpers import PYTHONPATH, QUICK, START_METHODS, as_is, script, with_tmpfs
 
 posix = pytest.mark.skipif(os.name != "posix", reason="this needs POSIX signals or limits")
 
@@ -52,7 +52,7 @@ def test_a_run_that_is_cut_short_leaves_nothing_behind(fault, start_method, tmp_
     (temporary := tmp_path / "t").mkdir()
     parent = psutil.Popen(
         [sys.executable, tmp_path / "main.py", start_method],
-        env={**os.environ, "PYTHONPATH": str(ROOT), "TMPDIR": str(temporary)},
+        env={**os.environ, "PYTHONPATH": PYTHONPATH, "TMPDIR": str(temporary)},
         **dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE),
         text=True,
         start_new_session=True,

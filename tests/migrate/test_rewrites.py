@@ -9,10 +9,10 @@ import lmdb
 import nbformat
 import numpy as np
 import pytest
-from nbclient import NotebookClient
 
-from tests.helpers import PICKLING, ROOT, START_METHODS, needs_fork, python
+from tests.helpers import PICKLING, START_METHODS, needs_fork, python
 from tests.migrate.checking import dataset, migrate, write
+from tests.notebooks import run_cells
 
 ITEMS = [10, 11, 12, 13]
 IMPORTS = "import zipfile\nimport h5py, lmdb, numpy as np\nfrom torch.utils.data import Dataset\n"
@@ -262,8 +262,7 @@ def test_what_no_small_edit_cures_is_listed_and_untouched(source, tmp_path):
     assert (tmp_path / "a.py").read_text() == source
 
 
-def test_notebook_class_loads_in_a_real_kernel_after_the_rewrite(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+def test_notebook_class_loads_in_a_real_kernel_after_the_rewrite(tmp_path):
     cells = [
         "%env A=1\nfrom torch.utils.data import DataLoader, Dataset",
         "%%time\n" + dataset(item="return i + 10"),
@@ -282,8 +281,8 @@ def test_notebook_class_loads_in_a_real_kernel_after_the_rewrite(tmp_path, monke
     nbformat.write(nbformat.v4.new_notebook(cells=cells), path)
 
     def printed():
-        done = NotebookClient(nbformat.read(path, 4), timeout=120).execute()
-        return "".join(o.text for o in done.cells[-1].outputs if o.get("name") == "stdout")
+        done = run_cells(tmp_path, [cell.source for cell in nbformat.read(path, 4).cells])
+        return "".join(o.text for o in done[-1].outputs if o.get("name") == "stdout")
 
     assert "exited unexpectedly" in printed()
     assert migrate(tmp_path) == []
