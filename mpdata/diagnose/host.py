@@ -11,7 +11,6 @@ import gc
 import multiprocessing
 import os
 import signal
-import subprocess
 import sys
 import tempfile
 import threading
@@ -29,6 +28,9 @@ from mpdata.loader import starting
 from mpdata.process import descriptors, fork, private
 from mpdata.process.registry import protect
 from mpdata.process.transfer import Undelivered
+
+if sys.platform == "win32":
+    from mpdata.diagnose.windows_job import WindowsJob
 
 # A fork is an exact copy and costs nothing, but macOS's own libraries do not survive one.
 COPY_METHOD = "fork" if sys.platform == "linux" else "spawn"
@@ -132,6 +134,8 @@ class _Host:
         self.process = context.Process(target=_serve, args=args)
         with theirs, contextlib.nullcontext() if is_fork else starting.starting(COPY_METHOD):
             self.process.start()
+        if sys.platform == "win32":
+            self.job = WindowsJob(self.process.sentinel)
         self.heard = time.monotonic()
 
     def listen(self) -> None:
@@ -157,15 +161,13 @@ class _Host:
         self.outcome.stack, self.is_running = self.watch.stack(), False
 
     def end(self) -> None:
-        pid = self.process.pid
         if sys.platform == "win32":
-            if self.process.is_alive():
-                subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True)
+            self.job.end()
         else:
             # The resource tracker outlives SIGTERM just long enough to remove the semaphores.
             for number in (signal.SIGTERM, signal.SIGKILL):
                 with contextlib.suppress(OSError):
-                    os.killpg(pid, number)
+                    os.killpg(self.process.pid, number)
                 _wait_for_last_writer(Path(self.watch.folder, "output"))
         self.process.kill()
         self.process.join(5)
@@ -192,7 +194,7 @@ def _serve(subject: Subject, values: Any, work: Work, watch: Watch, pipe: Any) -
     for result in work(subject, watch):
         pipe.send(result)
     pipe.send(StopIteration)
-    threading.Event().wait()  # on Windows, only a living process leads to its descendants
+    threading.Event().wait()  # to be ended: an exit would run the caller's finalizers
 
 
 def _detach(watch: Watch) -> None:

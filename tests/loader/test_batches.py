@@ -181,6 +181,15 @@ def test_the_stock_transport_serves_where_torch_has_moved_its_table(monkeypatch)
     assert ours[0][0].is_shared()
 
 
+ODD = {
+    "dtype": torch.Tensor.half,
+    "numpy": torch.Tensor.numpy,
+    "size": lambda x: x[1:],
+    "shape": lambda x: x.T,
+    "nothing": lambda x: None,
+}
+
+
 class Large(data.Dataset):
     """Items large enough to be moved into the batch one by one."""
 
@@ -193,7 +202,7 @@ class Large(data.Dataset):
     def __getitem__(self, i):
         image = (torch.arange(80_000.0) + i).view(200, 400)
         item = {"pair": (image.T, [i, image.numpy() * 2]), "twice": image, "name": str(i)}
-        return {**item, "twice": self.odd(image)} if self.odd and i == 2 else item
+        return {**item, "twice": ODD[self.odd](image)} if self.odd and i == 2 else item
 
 
 def outcome(loader):
@@ -203,11 +212,7 @@ def outcome(loader):
         return type(error)
 
 
-@pytest.mark.parametrize(
-    "odd",
-    [None, torch.Tensor.half, torch.Tensor.numpy, lambda x: x[1:], lambda x: x.T, lambda x: None],
-    ids=["alike", "dtype", "numpy", "size", "shape", "None"],
-)
+@pytest.mark.parametrize("odd", [None, *ODD])
 @pytest.mark.parametrize("wrap", [lambda d: d, lambda d: data.Subset(d, [2, 1, 0, 6, 5])])
 def test_large_items_give_the_same_batches_or_errors(odd, wrap):
     options = {"batch_size": 4, "num_workers": 1, "multiprocessing_context": QUICK}
