@@ -1,5 +1,6 @@
 """Each fault ends in right data or a clear error, with no hang, leftover file or orphan."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -44,14 +45,12 @@ def is_running(process):
         return False
 
 
-@pytest.mark.parametrize("fault", ["break", "worker killed", "parent killed", "Ctrl-C"])
-def test_a_run_that_is_cut_short_leaves_nothing_behind(fault, start_method, tmp_path):
-    if fault == "Ctrl-C" and os.name != "posix":
-        pytest.skip("Ctrl-C on Windows needs a console")
-    (tmp_path / "main.py").write_text(TRAINER)
-    (temporary := tmp_path / "t").mkdir()
+@contextlib.contextmanager
+def without_orphans(source, argument, temporary):
+    """Start a script. It, and the processes that are added to the list, must end by themselves."""
+    (main := temporary.with_name("main.py")).write_text(source)
     parent = psutil.Popen(
-        [sys.executable, tmp_path / "main.py", start_method],
+        [sys.executable, main, argument],
         env={**os.environ, "PYTHONPATH": PYTHONPATH, "TMPDIR": str(temporary)},
         **dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE),
         text=True,
@@ -59,6 +58,23 @@ def test_a_run_that_is_cut_short_leaves_nothing_behind(fault, start_method, tmp_
     )
     family = [parent]
     try:
+        yield family
+        deadline = time.monotonic() + 30
+        while any(map(is_running, family)) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        assert list(filter(is_running, family)) == []
+    finally:
+        for process in filter(is_running, family):
+            process.kill()
+
+
+@pytest.mark.parametrize("fault", ["break", "worker killed", "parent killed", "Ctrl-C"])
+def test_a_run_that_is_cut_short_leaves_nothing_behind(fault, start_method, tmp_path):
+    if fault == "Ctrl-C" and os.name != "posix":
+        pytest.skip("Ctrl-C on Windows needs a console")
+    (temporary := tmp_path / "t").mkdir()
+    with without_orphans(TRAINER, start_method, temporary) as family:
+        (parent,) = family
         assert parent.stdout.readline() == "running\n"
         family += parent.children(recursive=True)
         if fault == "worker killed":
@@ -68,19 +84,39 @@ def test_a_run_that_is_cut_short_leaves_nothing_behind(fault, start_method, tmp_
         elif fault == "Ctrl-C":
             os.killpg(parent.pid, signal.SIGINT)
         errors = parent.communicate("break\n" if fault == "break" else "\n", timeout=60)[1]
-        deadline = time.monotonic() + 30
-        while any(map(is_running, family)) and time.monotonic() < deadline:
-            time.sleep(0.05)
-        assert list(filter(is_running, family)) == []
-    finally:
-        for process in filter(is_running, family):
-            process.kill()
     expected = {"worker killed": "DataLoader worker (pid", "Ctrl-C": "KeyboardInterrupt"}
     assert expected.get(fault, "") in errors
     assert fault != "break" or (parent.returncode, errors) == (0, "")
     # multiprocessing's own folder for the forkserver's socket outlives a killed parent.
     left = [name for name in os.listdir(temporary) if not name.startswith("pymp-")]
     assert left == [] and (fault == "parent killed" or os.listdir(temporary) == [])
+
+
+CHECKER = """
+import sys, time, torch, mpdata
+
+class Hangs(mpdata.LazyFileDataset):
+    def __getitem__(self, i):
+        while torch.utils.data.get_worker_info():
+            open(self.paths[0], "w").close()
+            time.sleep(1)
+        return i
+
+mpdata.check(Hangs([sys.argv[1]]), start_methods="spawn", timeout=200)
+"""
+
+
+def test_a_check_that_is_killed_while_a_read_hangs_leaves_no_orphan(tmp_path):
+    (temporary := tmp_path / "t").mkdir()
+    with without_orphans(CHECKER, tmp_path / "hung", temporary) as family:
+        (parent,) = family
+        while not (tmp_path / "hung").exists():
+            assert parent.poll() is None, parent.stderr.read()
+            time.sleep(0.05)
+        family += parent.children(recursive=True)
+        assert len(family) >= 3  # with the copy and its worker
+        parent.kill()
+    assert sys.platform == "win32" or os.listdir(temporary) == []
 
 
 class Rows(mpdata.LazyFileDataset):

@@ -10,6 +10,7 @@ import faulthandler
 import gc
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
 import tempfile
@@ -213,7 +214,7 @@ def _detach(watch: Watch) -> None:
             with contextlib.suppress(OSError):
                 if fd > 2 and not fcntl.fcntl(fd, fcntl.F_GETFL) & (os.O_WRONLY | os.O_APPEND):
                     fork.make_private(fd, os.lseek(fd, 0, os.SEEK_CUR))
-        threading.Thread(target=_end_with_caller, daemon=True).start()
+        threading.Thread(target=_end_with_caller, args=[watch], daemon=True).start()
     CALLERS_STREAMS[:] = sys.stdout, sys.stderr
     os.dup2(output, 1)
     os.dup2(output, 2)
@@ -223,7 +224,8 @@ def _detach(watch: Watch) -> None:
     watch.arm("host")
 
 
-def _end_with_caller() -> None:
+def _end_with_caller(watch: Watch) -> None:
     caller: Any = multiprocessing.parent_process()
     caller.join()
+    shutil.rmtree(watch.folder, ignore_errors=True)
     os.killpg(0, signal.SIGTERM)
