@@ -9,6 +9,7 @@ import contextlib
 import copyreg
 import functools
 import io
+import marshal
 import pickle
 import pkgutil
 import sys
@@ -74,6 +75,8 @@ class Pickler(cloudpickle.Pickler):
             return outside, (len(self._outside) - 1,)
         if issubclass(type(value), DEFINITIONS):
             return self._reduce_definition(value)
+        if self._purpose == "launch" and type(value) is types.CodeType:
+            return marshal.loads, (marshal.dumps(value),)  # cloudpickle drops its file name
         if type(value) is functools.cached_property:  # it holds a lock before Python 3.12
             return definitions.cached_property, (value.func, value.attrname)
         if registry.is_protected(value):

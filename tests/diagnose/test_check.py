@@ -382,7 +382,8 @@ def test_the_dataset_its_files_and_the_generators_are_left_as_they_were(binary):
         before = states(), dict(vars(dataset)), set(multiprocessing.active_children())
         assert not mpdata.check(loader)
         assert (states(), vars(dataset), set(multiprocessing.active_children())) == before
-        assert file.tell() == 7 and not dataset.weights.is_shared()
+        assert file.tell() == 7
+        assert dataset.weights.is_shared() == (sys.platform != "linux")  # where it is not forked
 
 
 def test_an_empty_dataset_gets_a_warning():

@@ -82,7 +82,7 @@ def test_the_scripts_own_arguments_pass_through():
 
 def test_migrate_shows_a_diff_and_writes_only_when_told(folder, capsys):
     assert main(["migrate", "."]) == 1
-    assert "\n+import mpdata\n" in capsys.readouterr().out
+    assert "+import mpdata" in capsys.readouterr().out.splitlines()
     assert (folder / "rows.py").read_text(encoding="utf-8") == OLD
     assert main(["migrate", "--write", "."]) == 0
     assert (folder / "rows.py").read_text(encoding="utf-8") == NEW

@@ -60,6 +60,13 @@ def through_worker(dataset):
     return load(dataset, PICKLING, workers=1)[0]
 
 
+def test_an_error_in_a_lambda_shows_its_file_and_line():
+    dataset = Holds(0, lambda value: 1 / value)
+    line = dataset.function.__code__.co_firstlineno
+    with pytest.raises(ZeroDivisionError, match=rf'test_transfer.py", line {line}, in <lambda>'):
+        through_worker(dataset)
+
+
 @pytest.mark.parametrize(
     "carry",
     [through_worker, lambda d: pickle.loads(pickle.dumps(d))[0], lambda d: copy.deepcopy(d)[0]],
