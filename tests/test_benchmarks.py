@@ -3,6 +3,7 @@
 import importlib.util
 import sys
 
+import psutil
 import pytest
 import torch
 
@@ -40,6 +41,10 @@ def test_sides_in_processes_of_their_own_agree(settings):
 
 
 def test_workers_read_the_same_from_records_as_from_a_list():
+    try:
+        psutil.Process().memory_full_info()
+    except OSError:
+        pytest.skip("this platform, like Wine, does not report a process's private memory")
     ours, theirs, fewer = (
         side.Memory(*arguments)(QUICK)["output"]
         for arguments in [("mpdata", 50), ("list", 50), ("list", 49)]

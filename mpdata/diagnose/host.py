@@ -190,7 +190,8 @@ def _serve(subject: Subject, values: Any, work: Work, watch: Watch, pipe: Any) -
     _detach(watch)
     if type(subject) is Undelivered:
         subject()
-    settings.restore(values)
+    if values:
+        settings.restore(subject, values)
     starting.is_unguarded = subject.unguarded_at is not None
     for result in work(subject, watch):
         pipe.send(result)

@@ -36,12 +36,17 @@ def values_in(held: Iterable[tuple[str, Any]]) -> dict[Key, Any]:
     }
 
 
-def restore(found: dict[Key, Any]) -> None:
+def restore(subject: Subject, found: dict[Key, Any]) -> None:
     """Give a spawned copy the values that the caller has."""
     for (module, cls, name), value in found.items():
         owner: Any = sys.modules.get(module)
         if (owner := getattr(owner, cls, None) if cls else owner) is not None:
             setattr(owner, name, value)
+    # There, __main__ is only a copy of the globals that the script's functions read.
+    in_main = {name: value for (*owner, name), value in found.items() if owner == ["__main__", ""]}
+    for _, held in subject.held():
+        if type(held) is types.FunctionType and held.__globals__.get("__name__") == "__mp_main__":
+            held.__globals__.update(in_main)
 
 
 def shown(found: dict[Key, Any]) -> dict[str, str]:
