@@ -181,6 +181,7 @@ def run(args, data):
             bar.set_postfix(loss=f"{losses[-1]:.3f}")
     after = evaluate(net, test_loader, len(query), args.device)
     if RANKS > 1:
+        dist.barrier()  # or torch 2.4 may deadlock as it frees the last gather
         dist.destroy_process_group()
     if RANK > 0:
         return

@@ -67,6 +67,7 @@ def store(folder):
     torch.save(passes.state_dict(), "loader.pt")
 
 
+@pytest.mark.skipif(np.__version__ < "2", reason="numpy 1 cannot load what numpy 2 pickled")
 def test_pickled_datasets(tmp_path):
     for path in STORED.iterdir():
         os.utime(shutil.copy(path, tmp_path), (1e9, 1e9))
