@@ -62,7 +62,8 @@ class Watch:
         faulthandler.disable()  # or it would not take the signals back from torch
         faulthandler.enable(fd)
         if sys.platform == "win32":
-            faulthandler.dump_traceback_later(self.timeout / 2, repeat=True, file=fd)
+            # Soon enough for a worker that took most of the timeout to start.
+            faulthandler.dump_traceback_later(self.timeout / 4, repeat=True, file=fd)
         else:
             faulthandler.register(signal.SIGUSR1, fd)
 
@@ -87,7 +88,8 @@ class Watch:
 
 def _frames(path: Path) -> str:
     """The frames of the thread that was making an item, innermost last."""
-    threads = path.read_text("utf-8", "replace").split("\n\n")
+    last_dump = path.read_text("utf-8", "replace").rpartition("Timeout (")[2]
+    threads = last_dump.split("\n\n")
     for thread in reversed(threads):
         frames = [line.strip() for line in thread.splitlines() if line.startswith("  File ")]
         ends = ("in fetch", "in _worker_loop", "in _serve")

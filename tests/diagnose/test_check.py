@@ -365,6 +365,12 @@ def test_a_hang_or_crash_is_shown_with_its_stack(dataset, code, words, leaves_no
     assert all(word in message for word in words), message
 
 
+@pytest.mark.skipif(sys.platform == "linux", reason="the test above does this sooner on Linux")
+def test_a_spawned_worker_that_hangs_is_shown_with_its_stack(leaves_nothing):
+    report = check(Plain(broken.hangs_in_workers), timeout=60)
+    assert "in hangs_in_workers" in only(report, "MP213").message
+
+
 def test_a_worker_that_dies_as_it_starts_is_reported_with_its_traceback(leaves_nothing):
     finding = only(check(Plain(part=broken.Unloadable()), PICKLING, timeout=200), "MP214")
     assert "not a number" in finding.message
