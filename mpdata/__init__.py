@@ -3,25 +3,28 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from mpdata import legacy
 from mpdata.errors import ArgumentError, MpdataError, ReadError, RecordError, TransferError
 
 if TYPE_CHECKING:
-    from mpdata.datasets.arrays import ArrayDataset
-    from mpdata.datasets.audio import AudioChunkDataset
+    from mpdata.datasets.arrays.dataset import ArrayDataset
+    from mpdata.datasets.audio.dataset import AudioChunkDataset
     from mpdata.datasets.base import LazyFileDataset
-    from mpdata.datasets.images import ImageListDataset
-    from mpdata.datasets.reid import ReidSplits
-    from mpdata.datasets.samplers import IdentitySampler
+    from mpdata.datasets.images.dataset import ImageListDataset
+    from mpdata.datasets.reid.splits import ReidSplits
+    from mpdata.datasets.samplers.identity import IdentitySampler
     from mpdata.diagnose.check import check
-    from mpdata.diagnose.scan import scan
-    from mpdata.formats.mu_law import mu_law_decode, mu_law_encode
+    from mpdata.formats.audio.mu_law import mu_law_decode, mu_law_encode
     from mpdata.formats.plain import to_plain
     from mpdata.loader.loader import DataLoader
     from mpdata.process.proxy import lazy
-    from mpdata.process.records import Records
+    from mpdata.process.records.table import Records
     from mpdata.process.safe import worker_safe
+    from mpdata.scanning.run import scan
 
 __version__ = "0.1.0"
+
+legacy.add_old_modules()
 
 __all__ = [
     "ArgumentError",
@@ -48,19 +51,19 @@ __all__ = [
 
 # Names load on first use, so that `import mpdata` does not import torch.
 _MODULES = {
-    "ArrayDataset": "datasets.arrays",
-    "AudioChunkDataset": "datasets.audio",
-    "IdentitySampler": "datasets.samplers",
+    "ArrayDataset": "datasets.arrays.dataset",
+    "AudioChunkDataset": "datasets.audio.dataset",
+    "IdentitySampler": "datasets.samplers.identity",
     "DataLoader": "loader.loader",
-    "ImageListDataset": "datasets.images",
+    "ImageListDataset": "datasets.images.dataset",
     "LazyFileDataset": "datasets.base",
-    "Records": "process.records",
-    "ReidSplits": "datasets.reid",
+    "Records": "process.records.table",
+    "ReidSplits": "datasets.reid.splits",
     "check": "diagnose.check",
     "lazy": "process.proxy",
-    "mu_law_decode": "formats.mu_law",
-    "mu_law_encode": "formats.mu_law",
-    "scan": "diagnose.scan",
+    "mu_law_decode": "formats.audio.mu_law",
+    "mu_law_encode": "formats.audio.mu_law",
+    "scan": "scanning.run",
     "to_plain": "formats.plain",
     "worker_safe": "process.safe",
 }

@@ -168,7 +168,7 @@ def _add_scan(commands: Any) -> None:
 def _scan(options: argparse.Namespace) -> int:
     if options.html is not None:
         _check_page_path(options.html)
-    from mpdata.diagnose.scan import scan
+    from mpdata.scanning.run import scan
 
     with warnings.catch_warnings():
         warnings.showwarning = _complain  # type: ignore[assignment]

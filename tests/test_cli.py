@@ -7,8 +7,8 @@ import threading
 import pytest
 
 from mpdata.cli import main
-from tests.diagnose.making import cut, picture, sound
 from tests.helpers import ROOT, python, script
+from tests.scanning.making import cut, picture, sound
 
 
 def test_the_status_tells_clean_data_from_bad(tmp_path, capsys):

@@ -8,7 +8,10 @@ import pytest
 import mpdata
 from tests.helpers import ROOT
 
-LAYERS = ["cli", "migrate", "diagnose", "loader", "datasets", "formats", "process", "errors"]
+LAYERS = [
+    *("cli", "migrate", "scanning", "diagnose", "report", "loader", "datasets"),
+    *("formats", "process", "plugins", "legacy", "errors"),
+]
 WITHOUT_TORCH = {"cli", "migrate", "formats", "process", "errors"}
 
 

@@ -16,7 +16,7 @@ from mpdata.errors import ReadError, unreadable, whole_number
 from mpdata.process import openers
 from mpdata.process.epoch import Automatic, Epoch
 from mpdata.process.handles import Handles
-from mpdata.process.records import Records
+from mpdata.process.records.table import Records
 from mpdata.process.registry import protect
 from mpdata.process.safe import close_lazy_handles
 from mpdata.process.transfer import shallow_copy

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from mpdata.datasets.audio_clips import reader_for
+from mpdata.datasets.audio.clips import reader_for
 from mpdata.errors import unreadable
 from mpdata.formats import drawing
-from mpdata.formats.arrays import ArrayReader, StoredArray
+from mpdata.formats.arrays.reader import ArrayReader, StoredArray
 from mpdata.formats.drawing import counted, duration, escape
 from mpdata.formats.signals import Signal, check_unchanged
 

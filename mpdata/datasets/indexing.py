@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from mpdata.errors import ArgumentError, MpdataError, ReadError, RecordError, listing, unreadable
 from mpdata.formats.signals import stamp_of
 from mpdata.process.locks import process_lock
-from mpdata.process.records import Records
+from mpdata.process.records.table import Records
 
 T = TypeVar("T")
 

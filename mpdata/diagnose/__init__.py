@@ -1,1 +1,1 @@
-"""Inspect data and datasets, and report what is wrong with them."""
+"""Find out why workers would fail on a live dataset."""

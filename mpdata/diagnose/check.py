@@ -7,13 +7,14 @@ import numbers
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
-from mpdata.diagnose import costs, host, trials, verdicts
 from mpdata.diagnose.faults import CheckReport, Fault, findings, joined
-from mpdata.diagnose.findings import ERROR, NOTE, WARNING
-from mpdata.diagnose.host import Outcome
-from mpdata.diagnose.subject import Subject
-from mpdata.diagnose.trials import Baseline, Pass
+from mpdata.diagnose.inspect import costs
+from mpdata.diagnose.target import CheckTarget
+from mpdata.diagnose.trial import comparisons, runs, sandbox
+from mpdata.diagnose.trial.runs import Baseline, TrialEpoch
+from mpdata.diagnose.trial.sandbox import Outcome
 from mpdata.errors import ArgumentError, TransferError
+from mpdata.report.findings import ERROR, NOTE, WARNING
 
 T = TypeVar("T")
 TIMEOUT = 60
@@ -42,49 +43,49 @@ def check(
         raise ArgumentError(f"timeout must be a positive number of seconds, not {timeout!r}.")
     if multiprocessing.current_process().daemon:
         raise ArgumentError("check starts workers, so call it outside any worker or pool.")
-    return examine(Subject(dataset_or_loader, start_methods), timeout)
+    return examine(CheckTarget(dataset_or_loader, start_methods), timeout)
 
 
-def examine(subject: Subject, timeout: float) -> CheckReport:
-    faults = list(_unguarded(subject))
+def examine(target: CheckTarget, timeout: float) -> CheckReport:
+    faults = list(_unguarded(target))
     try:
-        (alone,) = host.run(subject, [trials.without_workers], timeout)
+        (alone,) = sandbox.run(target, [runs.without_workers], timeout)
     except TransferError as error:  # where the copy is not a fork
         message, _, fix = str(error).removeprefix("loader.").partition("\n")
         where = message.partition(" (")[0]
-        faults.append(Fault("MP203", where, message.rstrip("."), methods=subject.methods, fix=fix))
-        return _report(subject, faults)
+        faults.append(Fault("MP203", where, message.rstrip("."), methods=target.methods, fix=fix))
+        return _report(target, faults)
     faults += _all(Fault, alone)
     stopped = list(_stopped(alone, "With no workers, the read", timeout))
     base = next(iter(_all(Baseline, alone)), None)
     if base is None or not base.is_usable:
-        return _report(subject, faults, base, always=stopped)
+        return _report(target, faults, base, always=stopped)
 
-    methods = [method for method in subject.methods if method == "fork" or base.is_picklable]
-    works = [functools.partial(trials.with_workers, method, base) for method in methods]
-    outcomes = host.run(subject, works, timeout)
-    unstable = _unstable(subject, base, outcomes, timeout)
+    methods = [method for method in target.methods if method == "fork" or base.is_picklable]
+    works = [functools.partial(runs.with_workers, method, base) for method in methods]
+    outcomes = sandbox.run(target, works, timeout)
+    unstable = _unstable(target, base, outcomes, timeout)
     for method, outcome in zip(methods, outcomes, strict=True):
-        found = _judge(subject, base, outcome, unstable, timeout)
+        found = _judge(target, base, outcome, unstable, timeout)
         faults += (dataclasses.replace(fault, methods=(method,)) for fault in found)
     if unstable:
         parts = joined([*sorted(unstable)[:3], *["more"] * (len(unstable) > 3)])
         message = f"Not compared, since no global seed makes two reads agree: {parts}"
         faults.append(Fault("MP220", "dataset", message, NOTE))
-    return _report(subject, faults, base, tuple(methods))
+    return _report(target, faults, base, tuple(methods))
 
 
 def _all(cls: type[T], outcome: Outcome) -> list[T]:
     return [result for result in outcome.results if isinstance(result, cls)]
 
 
-def _unguarded(subject: Subject) -> Iterator[Fault]:
-    if subject.unguarded_at and subject.pickling and not subject.is_cured:
+def _unguarded(target: CheckTarget) -> Iterator[Fault]:
+    if target.unguarded_at and target.pickling and not target.is_cured:
         message = "This line runs outside any main guard, and each new worker would run it again"
         # With a dataset alone, nothing shows that the script starts workers here.
-        severity = ERROR if subject.has_loader else WARNING
-        place = subject.unguarded_at
-        yield Fault("MP205", "__main__", message, severity, subject.pickling, place=place)
+        severity = ERROR if target.has_loader else WARNING
+        place = target.unguarded_at
+        yield Fault("MP205", "__main__", message, severity, target.pickling, place=place)
 
 
 def _stopped(outcome: Outcome, who: str, timeout: float) -> Iterator[Fault]:
@@ -95,46 +96,48 @@ def _stopped(outcome: Outcome, who: str, timeout: float) -> Iterator[Fault]:
         yield Fault("MP214", "dataset", f"{who} {outcome.died}", detail=outcome.stack)
 
 
-def _unstable(subject: Subject, base: Baseline, runs: list[Outcome], timeout: float) -> set[str]:
+def _unstable(
+    target: CheckTarget, base: Baseline, outcomes: list[Outcome], timeout: float
+) -> set[str]:
     """The parts of an item that vary without workers too, so that a difference proves nothing."""
-    if subject.is_iterable:
+    if target.is_iterable:
         return set()
-    unstable = set(verdicts.differences(base, base.passes))
-    passes = [done for outcome in runs for done in _all(Pass, outcome)]
-    if verdicts.differences(base, passes).keys() - unstable:
-        (again,) = host.run(subject, [functools.partial(trials.reread, base)], timeout)
-        unstable.update(verdicts.differences(base, _all(Pass, again)))
+    unstable = set(comparisons.differences(base, base.passes))
+    passes = [done for outcome in outcomes for done in _all(TrialEpoch, outcome)]
+    if comparisons.differences(base, passes).keys() - unstable:
+        (again,) = sandbox.run(target, [functools.partial(runs.reread, base)], timeout)
+        unstable.update(comparisons.differences(base, _all(TrialEpoch, again)))
     return unstable
 
 
 def _judge(
-    subject: Subject, base: Baseline, outcome: Outcome, unstable: set[str], timeout: float
+    target: CheckTarget, base: Baseline, outcome: Outcome, unstable: set[str], timeout: float
 ) -> Iterator[Fault]:
-    passes = _all(Pass, outcome)
+    passes = _all(TrialEpoch, outcome)
     yield from _all(Fault, outcome)
     yield from _stopped(outcome, "A worker" if outcome.hung else "The workers' parent", timeout)
-    yield from verdicts.stuck_items(passes)
-    yield from verdicts.repeated_draws(subject, base, passes)
-    if subject.is_iterable:
-        yield from verdicts.wrong_rows(subject, base, passes)
+    yield from comparisons.stuck_items(passes)
+    yield from comparisons.repeated_draws(target, base, passes)
+    if target.is_iterable:
+        yield from comparisons.wrong_rows(target, base, passes)
     else:
-        yield from verdicts.wrong_items(subject, base, passes, unstable)
+        yield from comparisons.wrong_items(target, base, passes, unstable)
 
 
 def _report(
-    subject: Subject,
+    target: CheckTarget,
     faults: list[Fault],
     base: Baseline | None = None,
     tried: tuple[str, ...] = (),
     always: Sequence[Fault] = (),
 ) -> CheckReport:
-    if subject.workers == 0:
+    if target.workers == 0:
         faults = [_if_workers_were_on(fault) for fault in faults]
     pickled = base.pickle_bytes if base and base.is_picklable else None
     shared = None
     if base and base.passes:
-        shared = costs.shared_memory_needed(subject, base.passes[0].steps)
-    return CheckReport(findings([*faults, *always], subject.place()), tried, pickled, shared)
+        shared = costs.shared_memory_needed(target, base.passes[0].steps)
+    return CheckReport(findings([*faults, *always], target.place()), tried, pickled, shared)
 
 
 def _if_workers_were_on(fault: Fault) -> Fault:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable
 
-from mpdata.diagnose.findings import ERROR, SEVERITIES, Finding, by_severity
+from mpdata.report.findings import ERROR, SEVERITIES, Finding, by_severity
 
 # The usual fix for each code. docs/check.md says what each one is.
 FIXES = {

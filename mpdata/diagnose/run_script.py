@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from mpdata.diagnose.faults import CheckReport
-from mpdata.diagnose.findings import ERROR, Finding
 from mpdata.errors import ArgumentError
+from mpdata.report.findings import ERROR, Finding
 
 # The folder goes last and only if needed, for a checkout that is not installed.
 START = (
@@ -56,7 +56,7 @@ def _main() -> None:
     import torch.utils.data
 
     from mpdata.diagnose.check import TIMEOUT, examine
-    from mpdata.diagnose.subject import Subject
+    from mpdata.diagnose.target import CheckTarget
     from mpdata.loader.loader import DataLoader
     from mpdata.loader.starting import unguarded_at
 
@@ -82,9 +82,9 @@ def _main() -> None:
         for owner, name, original in hooked:
             setattr(owner, name, original)
         try:
-            subject = Subject(loader, start_methods=None)
-            subject.unguarded_at = subject.unguarded_at or made_unguarded_at
-            stop(dataclasses.asdict(examine(subject, TIMEOUT)))
+            target = CheckTarget(loader, start_methods=None)
+            target.unguarded_at = target.unguarded_at or made_unguarded_at
+            stop(dataclasses.asdict(examine(target, TIMEOUT)))
         except ArgumentError as error:
             stop({"refusal": str(error)})
         except BaseException:

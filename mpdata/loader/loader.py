@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 import torch.utils.data
 
 from mpdata.loader import epochs, position
-from mpdata.loader.job import Job, Part
 from mpdata.loader.position import Order, Position
 from mpdata.loader.starting import starting
+from mpdata.loader.worker_setup import SetupAttribute, WorkerSetup
 from mpdata.process.locks import process_lock
 
 T = TypeVar("T", covariant=True)
@@ -39,7 +39,7 @@ class DataLoader(torch.utils.data.DataLoader[T]):
     _marked: Sequence[Any] = ()  # the samplers themselves: Lightning copies this to a new loader
     _position: Position | None = None  # of the pass that moved last
     _loaded: dict[str, Any] | None = None
-    _persistent: tuple[Job, Order] | None = None
+    _persistent: tuple[WorkerSetup, Order] | None = None
 
     def __iter__(self) -> Any:
         resumes = self._loaded is not None
@@ -56,23 +56,26 @@ class DataLoader(torch.utils.data.DataLoader[T]):
             if self.num_workers == 0:
                 pinned = epochs.Pinned(self.dataset)
             else:
-                job, order = self._persistent or (Job(self, epochs.Pinned(self.dataset)), order)
-                job.epochs.update()
+                setup, order = self._persistent or (
+                    WorkerSetup(self, epochs.Pinned(self.dataset)),
+                    order,
+                )
+                setup.epochs.update()
                 order.position = where
                 method = (self.multiprocessing_context or multiprocessing).get_start_method()
                 stack.enter_context(starting(method))
-                parts = {"worker_init_fn": job, "collate_fn": Part(job, "collate")}
+                parts = {"worker_init_fn": setup, "collate_fn": SetupAttribute(setup, "collate")}
                 if method == "fork":
-                    parts["collate_fn"] = job.collate
+                    parts["collate_fn"] = setup.collate
                 elif not isinstance(self.dataset, DATA_PIPES):  # torch looks at those
-                    parts["dataset"] = Part(job, "dataset")
+                    parts["dataset"] = SetupAttribute(setup, "dataset")
             if resumes and where.batches:
                 stack.enter_context(position.global_generators_kept())
             stack.enter_context(self._replaced({**parts, sampler: order}))
             batches = super().__iter__()
             if self.persistent_workers and self.num_workers:
-                self._persistent = job, order
-        return Pass(self, batches, where, pinned)
+                self._persistent = setup, order
+        return LoaderIterator(self, batches, where, pinned)
 
     def state_dict(self) -> dict[str, Any]:
         """Where the current pass stands, for a checkpoint. It follows torchdata's protocol."""
@@ -137,7 +140,7 @@ class DataLoader(torch.utils.data.DataLoader[T]):
             vars(self).update(own)
 
 
-class Pass:
+class LoaderIterator:
     """One pass over the data: torch's iterator, in the epoch that it began with."""
 
     def __init__(
@@ -146,7 +149,7 @@ class Pass:
         self._loader, self._batches, self._where, self._pinned = loader, batches, where, pinned
         self._failed = 0
 
-    def __iter__(self) -> "Pass":
+    def __iter__(self) -> "LoaderIterator":
         return self
 
     def __next__(self) -> Any:

@@ -4,9 +4,9 @@ import sys
 from collections.abc import Sequence
 from typing import TextIO
 
-from mpdata.diagnose.findings import Finding, by_severity, wants_colour
 from mpdata.formats.drawing import counted, printable
 from mpdata.migrate.run import Change, Result
+from mpdata.report.findings import Finding, by_severity, wants_colour
 
 _DIFF_COLOURS = {"+": "32", "-": "31", "@": "36"}
 

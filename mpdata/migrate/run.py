@@ -8,14 +8,14 @@ import re
 import sys
 from collections.abc import Iterable
 
-from mpdata.diagnose.findings import ERROR, SEVERITIES, WARNING, Finding
 from mpdata.errors import ArgumentError
-from mpdata.migrate import edits
-from mpdata.migrate.edits import Fault
+from mpdata.migrate.analysis.sources import Problem, Project, Source
+from mpdata.migrate.analysis.survey import Survey
+from mpdata.migrate.rewrite import edits
+from mpdata.migrate.rewrite.edits import Fault
 from mpdata.migrate.rules import RULES
-from mpdata.migrate.sources import Problem, Project, Source
-from mpdata.migrate.survey import Survey
 from mpdata.process.atomic import replacing
+from mpdata.report.findings import ERROR, SEVERITIES, WARNING, Finding
 
 
 @dataclasses.dataclass

@@ -7,7 +7,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from mpdata.process import descriptors, fork
+from mpdata.process import descriptors
+from mpdata.process.fork import repairs as fork
 
 T = TypeVar("T")
 

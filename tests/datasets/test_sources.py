@@ -5,7 +5,7 @@ import pytest
 
 import mpdata
 from mpdata import AudioChunkDataset
-from tests.diagnose.making import picture, sound
+from tests.scanning.making import picture, sound
 
 
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):

@@ -23,8 +23,8 @@ from PIL import Image
 from torch.utils.data import ConcatDataset, DataLoader, DistributedSampler, Subset
 
 import mpdata
-from mpdata.diagnose import host
 from mpdata.diagnose.faults import FIXES
+from mpdata.diagnose.trial import sandbox
 from tests.diagnose import broken
 from tests.diagnose.broken import Plain, Stream
 from tests.helpers import PICKLING, QUICK, ROOT, START_METHODS, needs_fork
@@ -249,7 +249,7 @@ def test_a_global_changed_at_run_time_is_named(monkeypatch):
 
 
 def test_a_copy_that_is_not_forked_finds_the_same(monkeypatch):
-    monkeypatch.setattr(host, "COPY_METHOD", "spawn")
+    monkeypatch.setattr(sandbox, "COPY_METHOD", "spawn")
     monkeypatch.setattr(broken, "SCALE", 10)
     assert "SCALE is 10 here" in only(check(Plain(broken.scaled), PICKLING), "MP206").message
     assert only(check(Plain(lock=threading.Lock()), PICKLING), "MP203").where == "dataset.lock"

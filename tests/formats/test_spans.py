@@ -11,8 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mpdata import AudioChunkDataset, ReadError
-from mpdata.formats import audio, audio_headers, spans
-from mpdata.formats.arrays import ArrayReader, stored_arrays
+from mpdata.formats import spans
+from mpdata.formats.arrays.reader import ArrayReader, stored_arrays
+from mpdata.formats.audio import headers as audio_headers
+from mpdata.formats.audio import libsndfile as audio
 from mpdata.formats.spans import place_of, read_span
 from mpdata.process import handles
 

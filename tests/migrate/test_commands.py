@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 from mpdata.cli import _parse, main
-from mpdata.diagnose.findings import Finding
+from mpdata.report.findings import Finding
 from tests.helpers import ROOT, python
 from tests.migrate.checking import dataset, migrate, write
 

@@ -18,7 +18,7 @@ import pytest
 import soundfile
 
 import mpdata
-from mpdata.process import fork_threads
+from mpdata.process.fork import threads as fork_threads
 from tests.files import ROWS, SIZE, SUFFIXES, open_plain, read
 from tests.helpers import PICKLING, load, needs_fork
 

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from mpdata.diagnose.findings import ERROR, WARNING
-from mpdata.migrate import classes, flow, names
-from mpdata.migrate.edits import Fault
-from mpdata.migrate.survey import Carried, Survey
+from mpdata.migrate.analysis import classes, flow, names
+from mpdata.migrate.analysis.survey import Carried, Survey
+from mpdata.migrate.rewrite.edits import Fault
+from mpdata.report.findings import ERROR, WARNING
 
 _DEVICE = re.compile(r"(cuda|gpu|mps|xpu|npu)(:.*)?")
 _FIX = "Return CPU tensors or numpy arrays, and move each batch in the training loop."

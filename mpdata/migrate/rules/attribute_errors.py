@@ -4,10 +4,10 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from mpdata.diagnose.findings import ERROR, WARNING
-from mpdata.migrate import classes, flow, names
-from mpdata.migrate.edits import Edit, Fault
-from mpdata.migrate.survey import Survey
+from mpdata.migrate.analysis import classes, flow, names
+from mpdata.migrate.analysis.survey import Survey
+from mpdata.migrate.rewrite.edits import Edit, Fault
+from mpdata.report.findings import ERROR, WARNING
 
 _FIX = "Catch KeyError in __getattr__, and raise AttributeError(name)."
 _FIX_SPECIAL = 'Begin __getattr__ with: if name.startswith("_"): raise AttributeError(name)'

@@ -4,10 +4,10 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from mpdata.diagnose.findings import ERROR, WARNING
-from mpdata.migrate import classes, names
-from mpdata.migrate.edits import Fault
-from mpdata.migrate.survey import Survey
+from mpdata.migrate.analysis import classes, names
+from mpdata.migrate.analysis.survey import Survey
+from mpdata.migrate.rewrite.edits import Fault
+from mpdata.report.findings import ERROR, WARNING
 
 _FIX = "Pass the value to the dataset, and keep it on self."
 

@@ -4,12 +4,13 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from mpdata.diagnose.findings import NOTE, WARNING
-from mpdata.migrate import classes, edits, flow, names, openers
-from mpdata.migrate.edits import Edit, Fault
-from mpdata.migrate.names import Binding
-from mpdata.migrate.openers import Kind
-from mpdata.migrate.survey import Carried, Survey
+from mpdata.migrate.analysis import classes, flow, names, openers
+from mpdata.migrate.analysis.names import Binding
+from mpdata.migrate.analysis.openers import Kind
+from mpdata.migrate.analysis.survey import Carried, Survey
+from mpdata.migrate.rewrite import edits
+from mpdata.migrate.rewrite.edits import Edit, Fault
+from mpdata.report.findings import NOTE, WARNING
 
 _PER_PROCESS = ("getpid", "get_worker_info", "current_process", "register_at_fork")
 

@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from mpdata.diagnose.findings import ERROR, WARNING
-from mpdata.migrate import classes, edits, flow, names
-from mpdata.migrate.edits import Edit, Fault
-from mpdata.migrate.survey import Survey
+from mpdata.migrate.analysis import classes, flow, names
+from mpdata.migrate.analysis.survey import Survey
+from mpdata.migrate.rewrite import edits
+from mpdata.migrate.rewrite.edits import Edit, Fault
+from mpdata.report.findings import ERROR, WARNING
 
 
 def find(survey: Survey) -> Iterator[Fault]:

@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from mpdata.diagnose.findings import ERROR
-from mpdata.migrate import classes, flow, guarding, names
-from mpdata.migrate.edits import Fault
-from mpdata.migrate.survey import Survey, as_loader
+from mpdata.migrate.analysis import classes, flow, names
+from mpdata.migrate.analysis.survey import Survey, as_loader
+from mpdata.migrate.rewrite import guarding
+from mpdata.migrate.rewrite.edits import Fault
+from mpdata.report.findings import ERROR
 
 # Each call of a Lightning trainer, and the methods of its arguments that it gets loaders from.
 _HOOKS = {

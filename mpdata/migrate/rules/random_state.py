@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from mpdata.diagnose.findings import WARNING
-from mpdata.migrate import classes, names
-from mpdata.migrate.edits import Fault
-from mpdata.migrate.survey import Survey
+from mpdata.migrate.analysis import classes, names
+from mpdata.migrate.analysis.survey import Survey
+from mpdata.migrate.rewrite.edits import Fault
+from mpdata.report.findings import WARNING
 
 _GENERATOR = re.compile(
     r"numpy\.random\.(mtrand\.)?(default_rng|RandomState|Generator)|random\.Random|torch\.Generator"

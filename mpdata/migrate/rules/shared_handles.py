@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from mpdata.diagnose.findings import WARNING
-from mpdata.migrate import classes, edits, flow, names, openers
-from mpdata.migrate.edits import Fault
-from mpdata.migrate.names import Binding
-from mpdata.migrate.survey import Carried, Survey
+from mpdata.migrate.analysis import classes, flow, names, openers
+from mpdata.migrate.analysis.names import Binding
+from mpdata.migrate.analysis.survey import Carried, Survey
+from mpdata.migrate.rewrite import edits
+from mpdata.migrate.rewrite.edits import Fault
+from mpdata.report.findings import WARNING
 
 
 def find(survey: Survey) -> Iterator[Fault]:

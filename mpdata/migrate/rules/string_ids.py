@@ -4,10 +4,10 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from mpdata.diagnose.findings import ERROR
-from mpdata.migrate import classes, flow, names
-from mpdata.migrate.edits import Fault
-from mpdata.migrate.survey import Survey
+from mpdata.migrate.analysis import classes, flow, names
+from mpdata.migrate.analysis.survey import Survey
+from mpdata.migrate.rewrite.edits import Fault
+from mpdata.report.findings import ERROR
 
 _GIVE_TEXT = {"str", "format", "strip", "replace", "basename", "group", "zfill", "lower", "join"}
 _GIVE_TEXTS = {"split", "rsplit", "splitext", "partition", "groups", "listdir", "findall"}

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from mpdata.diagnose.findings import WARNING
-from mpdata.migrate import classes, flow, names
-from mpdata.migrate.edits import Fault
+from mpdata.migrate.analysis import classes, flow, names
+from mpdata.migrate.analysis.survey import Survey
+from mpdata.migrate.rewrite.edits import Fault
 from mpdata.migrate.rules.held_handles import is_dropped
-from mpdata.migrate.survey import Survey
+from mpdata.report.findings import WARNING
 
 _LOCAL = re.compile(
     r"threading\.(R?Lock|Condition|Event|Semaphore|Thread|local)|queue\.\w*Queue"

@@ -4,10 +4,10 @@ import ast
 import re
 from collections.abc import Iterator
 
-from mpdata.diagnose.findings import ERROR, WARNING
-from mpdata.migrate import classes, names
-from mpdata.migrate.edits import Fault
-from mpdata.migrate.survey import Survey
+from mpdata.migrate.analysis import classes, names
+from mpdata.migrate.analysis.survey import Survey
+from mpdata.migrate.rewrite.edits import Fault
+from mpdata.report.findings import ERROR, WARNING
 
 _SHARDS = re.compile(r"(?i)worker|shard|queue")
 _DRAWS = re.compile(r"rand(int|n|om|range|_like)?|choices?|sample|uniform|normal|integers")

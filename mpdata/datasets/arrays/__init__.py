@@ -1,0 +1,5 @@
+"""``ArrayDataset``."""
+
+from mpdata import legacy
+
+__getattr__ = legacy.moved_names(__name__)

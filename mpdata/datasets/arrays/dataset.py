@@ -1,0 +1,246 @@
+"""The rows of HDF5, npz and npy files."""
+
+import ast
+import bisect
+import functools
+import itertools
+import math
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib import format as npy
+
+from mpdata.datasets import indexing
+from mpdata.datasets.base import AnyPath
+from mpdata.datasets.builtin import BuiltinDataset
+from mpdata.datasets.sources import find_files
+from mpdata.errors import ArgumentError, ReadError, RecordError, listing, unreadable
+from mpdata.formats.arrays.headers import SUFFIXES, StoredArray, stored_arrays
+from mpdata.formats.arrays.reader import ArrayReader
+from mpdata.formats.signals import AT_OFFSET, check_status, check_unchanged
+from mpdata.process.records.table import Records
+
+MAX_ROW_BYTES = 4 << 30
+NPY_KEY = "arr_0"
+
+
+# Parsing these would be most of the cost of opening a file, and all files have much the same.
+_literal = functools.lru_cache(256)(ast.literal_eval)
+
+
+def _dtype(description: str) -> np.dtype:
+    return npy.descr_to_dtype(_literal(description))
+
+
+class Header(NamedTuple):
+    """A ``StoredArray`` in values that a table or a cache can hold."""
+
+    key: str
+    stamp: int
+    rows: int
+    row_shape: str
+    dtype: str
+    fortran_order: int
+    offset: int
+    stream: int
+
+    def stored(self, path: str) -> StoredArray:
+        dtype, shape = _dtype(self.dtype), (self.rows, *_literal(self.row_shape))
+        place = (bool(self.fortran_order), self.offset, self.stream)
+        return StoredArray(path, self.stamp, self.key, dtype, shape, *place)
+
+
+class ArrayDataset(BuiltinDataset):
+    """The rows of HDF5, npz or npy files, end to end. Only an item's rows are read.
+
+    An item is a dict from key to tensor. Text comes as str, and a compound row as a dict.
+
+    Args:
+        paths: A file, a folder, a glob, or an iterable of these.
+        keys: The arrays to read, such as ``["x", "group/y"]``. By default, all that have rows.
+            The array of an npy file is called ``"arr_0"``, or by the one key that is given.
+        transform: Maps the item to whatever you want.
+        seed: Fixes ``rng`` and the global generators that ``transform`` draws from.
+        on_error: "raise", or "replace" to warn of a bad file and serve another item.
+        output: "torch" for tensors, or "numpy".
+        cache: A folder in which to keep the headers, for a quicker next start.
+
+    Attributes:
+        records: One row per file: ``path``, ``rows``, and ``start``, the index of its first item.
+    """
+
+    def __init__(
+        self,
+        paths: AnyPath | Iterable[AnyPath],
+        keys: str | Iterable[str] | None = None,
+        *,
+        transform: Callable[[dict[str, Any]], Any] | None = None,
+        seed: int | None = None,
+        on_error: str = "raise",
+        output: str = "torch",
+        cache: AnyPath | None = None,
+    ) -> None:
+        super().__init__(transform=transform, seed=seed, on_error=on_error, output=output)
+        names = _names(keys)
+        found = find_files(paths, SUFFIXES, argument="paths")
+        label = "arrays" if names is None else f"arrays {names}"
+        results = indexing.read_headers(
+            found, functools.partial(_probe, keys=names), Header, label, cache
+        )
+        files = [(p, r) for p, r in zip(found, results, strict=True) if isinstance(r, list)]
+        problems = [str(result) for result in results if isinstance(result, ReadError)]
+        indexing.refuse_or_warn(problems, len(files), "files", skip_bad=on_error == "replace")
+        _require_alike(files)
+        self._array_keys = [header.key for header in files[0][1]]
+        self._headers = Records([h for _, headers in files for h in headers], Header._fields)
+        rows = [headers[0].rows for _, headers in files]
+        self._first_rows = rows[0]
+        *starts, total = itertools.accumulate(rows, initial=0)
+        if not total:
+            raise RecordError(f"The arrays of {files[0][0]} and any other files have no rows.")
+        self.records = Records.from_columns(
+            {"path": [path for path, _ in files], "rows": rows, "start": starts}
+        )
+        self.paths = self.records.column("path")
+        self._item_count = total
+
+    def _repr_fields(self) -> str:
+        return f"rows={self._item_count}, files={len(self.records)}, keys={self._array_keys}"
+
+    def _read_item(self, index: int) -> dict[str, Any]:
+        file = 0
+        if index >= self._first_rows:
+            starts = self.records.column("start")
+            file = bisect.bisect_right(starts.data, index) - 1
+            index -= starts.item(file)
+        try:
+            return self._mpdata_handles.get(file, self._open_rows, file).read(index)
+        except ReadError:
+            raise
+        except Exception as error:
+            raise unreadable(self.records[file][0], error) from error
+
+    def _open_rows(self, file: int) -> "Rows":
+        return Rows(self._stored_arrays(file))
+
+    def _stored_arrays(self, file: int) -> list[StoredArray]:
+        path, count = self.records[file][0], len(self._array_keys)
+        return [Header(*self._headers[file * count + n]).stored(path) for n in range(count)]
+
+
+class Rows(ArrayReader):
+    """One open file."""
+
+    def __init__(self, arrays: list[StoredArray]) -> None:
+        super().__init__(arrays[0].path)
+        self._stamp = arrays[0].stamp
+        self._arrays = [(array, array.shape[1:], _is_ready(array)) for array in arrays]
+
+    def read(self, index: int) -> dict[str, Any]:  # type: ignore[override]
+        item, file = {}, self._file.fileno()
+        for array, shape, is_ready in self._arrays:
+            if is_ready:
+                item[array.key] = row = np.empty(shape, array.dtype)
+                if os.preadv(file, (row,), array.offset + index * row.nbytes) == row.nbytes:  # type: ignore[arg-type]
+                    continue
+            check_unchanged(self._path, self._stamp)  # first, since a cut map would crash
+            item[array.key] = _usable(self.row(array, index))
+        status = os.fstat(file)
+        if not status.st_nlink:  # it was deleted or replaced
+            check_unchanged(self._path, self._stamp)
+        check_status(self._path, status, self._stamp)
+        return item
+
+
+def _is_ready(array: StoredArray) -> bool:
+    """Whether the bytes of a row in the file are those of the item."""
+    is_plain = array.stream == AT_OFFSET and not array.fortran_order
+    return (
+        hasattr(os, "preadv") and is_plain and array.dtype.kind in "biufc" and array.dtype.isnative
+    )
+
+
+def _usable(row: Any) -> Any:
+    """A stored row as numbers in native byte order, as text, or as a list or dict of those."""
+    if isinstance(row, bytes):
+        try:
+            return row.decode()
+        except UnicodeDecodeError:
+            return bytes(row)
+    row = np.asarray(row)
+    if row.dtype.kind in "biufc":
+        return row if row.dtype.isnative else row.astype(row.dtype.newbyteorder("="))
+    if row.dtype.names:
+        return {name: _usable(row[name].copy()) for name in row.dtype.names}
+    if row.ndim:
+        return [_usable(value) for value in row]
+    return row.item() if row.dtype.kind in "UV" else _usable(row.item())
+
+
+def _names(keys: Any) -> list[str] | None:
+    if keys is None:
+        return None
+    names = list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
+    if not names or not all(isinstance(name, str) and name for name in names):
+        raise ArgumentError(f"keys must be the names of one or more arrays, not {keys!r}.")
+    return list(dict.fromkeys(names))
+
+
+def _probe(path: str, keys: Sequence[str] | None) -> list[Header]:
+    arrays = stored_arrays(path, keys)
+    if arrays and not arrays[0].key:
+        arrays = [arrays[0]._replace(key=keys[0] if keys else NPY_KEY)]
+    if keys is None:
+        arrays = sorted((array for array in arrays if array.shape), key=lambda array: array.key)
+    elif absent := [key for key in keys if key not in {array.key for array in arrays}]:
+        present = [array.key or "one array" for array in stored_arrays(path)]
+        raise unreadable(path, f"it has no array {absent[0]!r}, only {present[:20]}")
+    if not arrays:
+        raise unreadable(path, "it holds no array with rows")
+    for array in arrays:
+        if not array.shape or not _is_supported(array.dtype):
+            what = f"{array.key} is {array.dtype} of shape {array.shape}"
+            raise unreadable(path, f"{what}, not rows of numbers or text. Leave it out with keys=.")
+        if math.prod(array.shape[1:]) * array.dtype.itemsize > MAX_ROW_BYTES:
+            raise unreadable(path, f"a row of {array.key} is over the limit of 4 GiB")
+    if len({array.shape[0] for array in arrays}) > 1:
+        counts = ", ".join(f"{array.key} has {array.shape[0]:,}" for array in arrays[:20])
+        raise unreadable(path, f"its arrays differ in rows ({counts}). Choose some with keys=.")
+    return [
+        Header(
+            *(a.key, a.stamp, a.shape[0], repr(a.shape[1:]), _describe(a.dtype)),
+            *(int(a.fortran_order), a.offset, a.stream),
+        )
+        for a in arrays
+    ]
+
+
+def _describe(dtype: np.dtype) -> str:
+    return repr(npy.dtype_to_descr(npy.drop_metadata(dtype)))
+
+
+def _is_supported(dtype: np.dtype) -> bool:
+    if dtype.names:
+        return all(_is_supported(dtype[name]) for name in dtype.names)
+    if dtype.kind == "O":  # h5py's strings and rows of any length, but not its references
+        return "vlen" in (dtype.metadata or {})
+    return dtype.base.kind not in "mM" and dtype.base.char not in "gG"
+
+
+def _require_alike(files: list[tuple[str, list[Header]]]) -> None:
+    @functools.cache
+    def kind(description: str) -> str:
+        dtype = _dtype(description)
+        return "text" if dtype.kind in "SUO" else str(dtype.newbyteorder("="))
+
+    def layout(headers: list[Header]) -> str:
+        return ", ".join(f"{h.key}: {kind(h.dtype)} {h.row_shape}" for h in headers)
+
+    wanted = layout(files[0][1])
+    odd = [f"{path} has {layout(headers)}" for path, headers in files if layout(headers) != wanted]
+    if odd:
+        headline = f"{len(odd):,} of {len(files):,} files differ from {files[0][0]} ({wanted})."
+        fix = "Choose arrays that all have with keys=, or join several datasets in a ConcatDataset."
+        raise RecordError(listing(headline, odd, fix))

@@ -1,0 +1,5 @@
+"""``AudioChunkDataset``."""
+
+from mpdata import legacy
+
+__getattr__ = legacy.moved_names(__name__)

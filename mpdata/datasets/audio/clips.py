@@ -1,0 +1,218 @@
+"""Read the headers of a source's clips, and refuse those that do not belong together."""
+
+import contextlib
+import functools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from mpdata.datasets.indexing import read_headers, refuse_or_warn
+from mpdata.datasets.sources import natural_order
+from mpdata.errors import ArgumentError, ReadError, RecordError, listing, unreadable
+from mpdata.formats.arrays import reader as arrays
+from mpdata.formats.audio import libsndfile as audio
+from mpdata.formats.lists.entries import Entry
+from mpdata.formats.signals import Signal
+from mpdata.process.openers import HDF5_SUFFIXES
+from mpdata.process.records.table import Records
+
+T = TypeVar("T")
+
+MAX_VALUES = 2**34  # samples times channels: 49 hours of stereo at 48 kHz
+MAX_ARRAY_CHANNELS = 64  # more are features, or many clips in one array
+PEAK_BLOCK = 2**22
+WAVE, FEATS = "wave", "feats"  # the arrays of one of ParallelWaveGAN's HDF5 files
+
+
+class Clip(NamedTuple):
+    """The part of a signal that an entry names, in the signal's own samples."""
+
+    signal: Signal
+    entry: Entry
+    first: int
+    samples: int
+    peak: float = 0.0  # of the whole signal, if it was asked for
+
+    @property
+    def is_segment(self) -> bool:
+        return self.samples != self.signal.samples
+
+    @property
+    def name(self) -> str:
+        span = f"[{self.first}:{self.first + self.samples}]" if self.is_segment else ""
+        return self.signal.name + span
+
+    def gain(self, peak: float | None) -> float:
+        if peak and np.dtype(self.signal.dtype).kind != "f":
+            raise ArgumentError(f"peak needs float audio, but {self.name} holds ints.")
+        return float(peak) / self.peak if peak and self.peak else 1.0
+
+
+def clips_in(path: str) -> list[Signal]:
+    """The clips of one file, from headers. In an array, time is the longest axis."""
+    if not path.lower().endswith(arrays.SUFFIXES):
+        return [within_limit(audio.probe(path))]
+    stored = sorted(arrays.stored_arrays(path), key=lambda array: natural_order(array.key))
+    stored = [array for array in stored if array.shape] or stored  # a lone number is no clip
+    if not stored:
+        raise unreadable(path, "it holds no arrays")
+    if path.lower().endswith(HDF5_SUFFIXES):
+        stored = [array for array in stored if array.key == WAVE] or stored
+    signals = [within_limit(array.as_signal(_time_axis(array.shape))) for array in stored]
+    for one in signals:
+        if one.channels > MAX_ARRAY_CHANNELS:
+            shape = f"{one.key or 'its array'} would have {one.channels:,} channels"
+            raise unreadable(path, f"{shape}, over the limit of {MAX_ARRAY_CHANNELS}. Is it audio?")
+    return signals
+
+
+def within_limit(signal: Signal) -> Signal:
+    if signal.samples * signal.channels > MAX_VALUES:
+        claim = f"its header claims {signal.samples * signal.channels:,} values"
+        raise unreadable(signal.path, f"{claim}, over the limit of {MAX_VALUES:,}")
+    return signal
+
+
+def _time_axis(shape: tuple[int, ...]) -> int:
+    return max(range(len(shape)), key=lambda axis: (not shape[axis], shape[axis], axis), default=0)
+
+
+def reader_for(signal: Signal) -> Callable[[str], audio.AudioReader | arrays.ArrayReader]:
+    return audio.AudioReader if signal.rate else arrays.ArrayReader
+
+
+def pick_channels(values: np.ndarray, rule: str | int) -> np.ndarray:
+    if rule == "all" or len(values) == 1:
+        return values
+    if isinstance(rule, int):
+        return values[rule : rule + 1].copy()
+    # numpy reduces across interleaved channels many times more slowly.
+    mean = np.ascontiguousarray(values).mean(axis=0, keepdims=True)
+    return mean if values.dtype.kind == "f" else mean.round().astype(values.dtype)
+
+
+class _Peaked(NamedTuple):
+    signal: Signal
+    peak: float = 0.0
+
+
+def _probe(path: str, peak_of: str | int | None) -> list[_Peaked]:
+    signals = clips_in(path)
+    if peak_of is None:
+        return [_Peaked(signal) for signal in signals]
+    with contextlib.closing(reader_for(signals[0])(path)) as reader:
+        return [_Peaked(signal, _peak(reader, signal, peak_of)) for signal in signals]
+
+
+def _peak(reader: Any, signal: Signal, channels: str | int) -> float:
+    peak = 0.0
+    for start in range(0, signal.samples, PEAK_BLOCK):
+        block = reader.read(signal, start, min(start + PEAK_BLOCK, signal.samples))
+        highest = float(np.abs(pick_channels(block, channels)).max(initial=0))
+        if not math.isfinite(highest):
+            raise unreadable(signal.path, "it holds NaN or infinity, so it has no peak")
+        peak = max(peak, highest)
+    return peak
+
+
+def find_clips(
+    entries: Sequence[Entry],
+    *,
+    skip_bad: bool,
+    allow_empty: bool,
+    peak_of: str | int | None,
+    cache: Any,
+) -> list[Clip]:
+    """The entries' clips. Bad ones raise one error, or with ``skip_bad`` a warning each.
+
+    Args:
+        peak_of: A channel rule, to decode each file and find the peak of those channels.
+    """
+    paths = list(dict.fromkeys(entry.path for entry in entries))
+    headers = read_headers(
+        paths,
+        functools.partial(_probe, peak_of=peak_of),
+        lambda signal, peak: _Peaked(Signal(*signal), peak),
+        "audio" if peak_of is None else f"audio peaks (channels={peak_of})",
+        cache,
+    )
+    by_path = dict(zip(paths, headers, strict=True))
+    clips, problems = [], []
+    for entry in entries:
+        found = by_path[entry.path]
+        if isinstance(found, ReadError):
+            problems.append(f"{found}{entry.where}")
+            continue
+        for signal, peak in found:
+            try:
+                clip = Clip(signal, entry, *entry.span(signal.samples, signal.rate), peak)
+            except ValueError as error:
+                problems.append(f"{signal.name}: {error}{entry.where}")
+                continue
+            if clip.samples or allow_empty:
+                clips.append(clip)
+            else:
+                problems.append(f"{clip.name} holds no samples{entry.where}")
+    all_listed = not clips and entries[0].source
+    hint = " If the audio lies in another folder, pass it as root=." if all_listed else ""
+    refuse_or_warn(problems, len(clips), "clips", skip_bad, hint)
+    return clips
+
+
+def as_records(clips: list[Clip], lengths: list[int]) -> Records:
+    listed = ("id", "speaker", "text", "normalized_text")
+    return Records.from_columns(
+        {
+            "path": [clip.signal.path for clip in clips],
+            "samples": lengths,
+            "channels": [clip.signal.channels for clip in clips],
+            "sample_rate": [clip.signal.rate for clip in clips],
+            "key": [clip.signal.key for clip in clips],
+            "offset": [clip.first for clip in clips],
+            **{name: [getattr(clip.entry, name) for clip in clips] for name in listed},
+        }
+    )
+
+
+def commonest(values: Iterable[T]) -> T:
+    return Counter(values).most_common(1)[0][0]
+
+
+def require_same(
+    signals: Sequence[Signal], describe: Callable[[Signal], str], fix: str, wanted: str = ""
+) -> None:
+    """Refuse by name the signals that are not as wanted, or else not like most."""
+    wanted = wanted or commonest(map(describe, signals))
+    odd = [f"{one.name} has {describe(one)}" for one in signals if describe(one) != wanted]
+    if odd:
+        headline = f"{len(odd):,} of {len(signals):,} clips do not have {wanted}."
+        raise RecordError(listing(headline, odd, fix))
+
+
+def common_rate(clips: Sequence[Signal], sample_rate: int | None, resample: bool) -> int | None:
+    """The rate of the items. Arrays state none, so they are taken to have this one."""
+    rated = [clip for clip in clips if clip.rate]
+    if resample and len(rated) < len(clips):
+        array = next(clip for clip in clips if not clip.rate)
+        raise ArgumentError(f"resample=True needs audio files, but {array.name} states no rate.")
+    if not rated:
+        return sample_rate
+    rate = sample_rate or commonest(clip.rate for clip in rated)
+    if not resample:
+        fix = f"Pass sample_rate={rate}, resample=True to convert them as they are read."
+        require_same(rated, lambda clip: f"a rate of {clip.rate} Hz", fix, f"a rate of {rate} Hz")
+    return rate
+
+
+def check_channels(clips: Sequence[Signal], channels: str | int, chunked: bool) -> None:
+    if isinstance(channels, int):
+        few = [f"{clip.name} has {clip.channels}" for clip in clips if clip.channels <= channels]
+        if few:
+            headline = f"{len(few):,} clips have too few channels for channels={channels}."
+            raise RecordError(listing(headline, few, "Channels count from 0."))
+    elif channels == "all" and chunked:
+        fix = "Their chunks cannot share a batch. Pass channels='mix' or the index of a channel."
+        require_same(clips, lambda clip: f"{clip.channels} channel(s)", fix)

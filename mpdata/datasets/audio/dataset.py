@@ -1,0 +1,245 @@
+"""Whole clips, random chunks and sliding windows of audio, with aligned features."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from mpdata.datasets.audio import clips as audio_clips
+from mpdata.datasets.audio.arguments import check_feature_arguments, check_pad_value, check_peak
+from mpdata.datasets.audio.features import LAYOUTS, find_features
+from mpdata.datasets.audio.rows import find_entries
+from mpdata.datasets.audio.windows import Chunking, Windows
+from mpdata.datasets.base import AnyPath
+from mpdata.datasets.builtin import BuiltinDataset
+from mpdata.errors import ReadError, RecordError, listing, one_of, unreadable, whole_number
+from mpdata.formats.audio.resample import read_resampled, resampled_length
+from mpdata.formats.signals import Signal
+from mpdata.formats.spans import place_of, read_span
+from mpdata.process.records.table import Records, TextColumn
+
+
+class AudioChunkDataset(BuiltinDataset):
+    """Clips, or chunks of them. Only the samples and frames of an item are read.
+
+    An item is a dict: ``audio`` is ``[channels, samples]``, float32 from audio files and of the
+    stored dtype from arrays; ``clip`` indexes ``records``; ``start`` is the offset in that clip;
+    ``length`` counts the samples before padding; ``features``, if asked for, is
+    ``[bins, frames]``. All lengths count samples at ``sample_rate``.
+
+    Args:
+        source: A folder, a glob, an audio file, a list file, an npy file, an npz or HDF5 file
+            whose arrays are the clips, or an iterable of these.
+        chunk_length: The samples in an item. None gives whole clips.
+        root: The folder that relative audio paths, in a list or in ``source``, start from.
+        stride: The step between windows. None gives one random chunk per clip.
+        join: Let chunks run over all clips as one signal.
+        short: For a clip that cannot fill a chunk: "pad", "drop" or "error".
+        tail: For the samples after the last whole window: "drop" or "pad".
+        min_length: Treat a shorter clip as padded to this length.
+        pad_value: What audio is padded with.
+        peak: Scale each whole file to this peak. Every file is decoded once, at construction.
+        sample_rate: The rate that files must have. By default, that of most files.
+        resample: Convert files of another rate instead of refusing them.
+        channels: "mix" for their mean, "all", or the index of one.
+        features: A folder of ``<stem>.npy`` or ``.h5``, or a function from audio to feature path.
+        hop_length: The samples per frame. Every start is a multiple of it.
+        feature_frames: The frames in a chunk. By default ``chunk_length // hop_length``.
+        feature_layout: How the files are stored: "bins,frames", "frames,bins", or "auto".
+        feature_pad_value: What features are padded with.
+        frame_tolerance: How far a file's frames may be from ``samples // hop_length``. By
+            default 8, falling to 3 for the shortest clips.
+        cache: A folder in which to keep the index, so that the next start is quick.
+        transform: Maps the item to whatever you want.
+        seed: Makes an item depend on the seed, the epoch and its index alone.
+        on_error: "raise", or "replace" to warn of a bad file and serve another item.
+        output: "torch" for tensors, or "numpy".
+
+    Attributes:
+        records: One row per clip: ``path``, ``samples``, ``channels``, the file's own
+            ``sample_rate`` (0 for an array), an array's ``key``, a segment's ``offset`` in the
+            file's own samples, and a list's ``id``, ``speaker``, ``text`` and ``normalized_text``.
+        sample_rate: The rate of the items. None for arrays, unless it was given.
+    """
+
+    def __init__(
+        self,
+        source: AnyPath | Iterable[AnyPath],
+        chunk_length: int | None = None,
+        *,
+        root: AnyPath | None = None,
+        stride: int | None = None,
+        join: bool = False,
+        short: str = "pad",
+        tail: str = "drop",
+        min_length: int | None = None,
+        pad_value: float = 0,
+        peak: float | None = None,
+        sample_rate: int | None = None,
+        resample: bool = False,
+        channels: str | int = "mix",
+        features: AnyPath | Callable[[str], AnyPath] | None = None,
+        hop_length: int | None = None,
+        feature_frames: int | None = None,
+        feature_layout: str = "auto",
+        feature_pad_value: float = 0,
+        frame_tolerance: int | None = None,
+        cache: AnyPath | None = None,
+        transform: Callable[[dict[str, Any]], Any] | None = None,
+        seed: int | None = None,
+        on_error: str = "raise",
+        output: str = "torch",
+    ) -> None:
+        super().__init__(transform=transform, seed=seed, on_error=on_error, output=output)
+        chunking = Chunking(
+            chunk_length, stride, join, short, tail, hop_length, feature_frames, min_length
+        )
+        check_feature_arguments(features, chunking)
+        one_of("feature_layout", feature_layout, "auto", *LAYOUTS)
+        if frame_tolerance is not None:
+            frame_tolerance = whole_number("frame_tolerance", frame_tolerance, minimum=0)
+        if sample_rate is not None:
+            sample_rate = whole_number("sample_rate", sample_rate)
+        self._channel_rule: str | int = (
+            one_of("channels", channels, "mix", "all")
+            if isinstance(channels, str)
+            else whole_number("channels", channels, minimum=0)
+        )
+
+        clips = audio_clips.find_clips(
+            find_entries(source, root),
+            skip_bad=on_error == "replace",
+            allow_empty=join or (short == "drop" and chunk_length is not None),
+            peak_of=None if check_peak(peak) is None else self._channel_rule,
+            cache=cache,
+        )
+        signals = [clip.signal for clip in clips]
+        audio_clips.check_channels(signals, self._channel_rule, chunked=chunk_length is not None)
+        if join:
+            fix = "Only clips of one dtype can be joined."
+            audio_clips.require_same(signals, lambda one: f"dtype {np.dtype(one.dtype).name}", fix)
+        self._pad_value = check_pad_value("pad_value", pad_value, signals)
+        self.sample_rate = audio_clips.common_rate(signals, sample_rate, resample)
+        self._item_rate = rate = self.sample_rate or 0
+        lengths = [resampled_length(c.samples, c.signal.rate or rate, rate) for c in clips]
+
+        self._feature_signals = None
+        if features is not None:
+            found = find_features(
+                features,
+                clips,
+                [max(length, min_length or 0) for length in lengths],
+                hop_length=chunking.hop,
+                tolerance=frame_tolerance,
+                layout=feature_layout,
+                cache=cache,
+            )
+            self._feature_pad = check_pad_value("feature_pad_value", feature_pad_value, found)
+            self._feature_signals = Records(found, Signal._fields)
+            self._feature_places = _places(found)
+        self._clip_signals = Records(signals, Signal._fields)
+        self._clip_spans = Records([(c.first, c.samples, c.gain(peak)) for c in clips])
+        self._clip_places = _places(signals)
+        self._is_verbatim = peak is None and not any(
+            clip.first or clip.signal.rate not in (0, rate) for clip in clips
+        )
+        self.records = audio_clips.as_records(clips, lengths)
+        self.paths = self.records.column("path")
+        self._cut(chunking)
+
+    def set_chunk_length(self, chunk_length: int) -> None:
+        """Cut the same clips to another length, which may change ``len()``.
+
+        No file is read. Workers that are already running keep the old length.
+        """
+        chunk_length = whole_number("chunk_length", chunk_length)
+        self._cut(dataclasses.replace(self._windows.chunking, chunk_length=chunk_length))
+
+    def _cut(self, chunking: Chunking) -> None:
+        samples, features = np.asarray(self.records.column("samples")), self._feature_signals
+        frames = None if features is None else np.asarray(features.column("samples"))
+        windows = Windows(chunking, samples, frames)
+        short = windows.short_clips()
+        if not windows.count or (chunking.short == "error" and len(short)):
+            problems = [
+                f"{Signal(*self._clip_signals[clip]).name} has {samples[clip]:,} samples"
+                + ("" if frames is None else f" and {frames[clip]:,} frames")
+                for clip in (range(len(samples)) if chunking.join else short)
+            ]
+            which = "Together the" if chunking.join else f"{len(short):,} of {len(samples):,}"
+            headline = f"{which} clips are too short for chunk_length={chunking.chunk_length}."
+            raise RecordError(listing(headline, problems, "Lower it, or pass short='pad'."))
+        self._windows, self._item_count = windows, windows.count
+
+    def _repr_fields(self) -> str:
+        return f"items={self._item_count}, clips={len(self.records)}"
+
+    def _read_item(self, index: int) -> dict[str, Any]:
+        windows, chunking = self._windows, self._windows.chunking
+        clip, start = windows.locate(index, lambda: self._mpdata_random(index, "chunk"))
+        pieces = windows.pieces(clip, start)
+        if len(pieces) == 1:
+            audio = self._read_clip(*pieces[0])
+        else:
+            audio = np.concatenate([self._read_clip(*piece) for piece in pieces], axis=1)
+        length = audio.shape[1]
+        wanted = chunking.chunk_length or max(length, chunking.min_length or 0)
+        audio = _padded(audio, wanted, self._pad_value)
+        item = {"audio": audio, "clip": clip, "start": start, "length": length}
+        if self._feature_signals is not None:
+            stored = self._feature_signals.column("samples").item(clip)
+            frames = chunking.frames if chunking.chunk_length else stored
+            first = min(start // chunking.hop, stored)
+            last = min(first + frames, stored)
+            values = self._read(self._feature_signals, self._feature_places, clip, first, last)
+            item["features"] = _padded(values, frames, self._feature_pad)
+        return item
+
+    def _read_clip(self, clip: int, start: int, stop: int) -> np.ndarray:
+        signals, places, rule = self._clip_signals, self._clip_places, self._channel_rule
+        if self._is_verbatim:
+            return audio_clips.pick_channels(self._read(signals, places, clip, start, stop), rule)
+        first, samples, gain = self._clip_spans[clip]
+        rate = signals.column("rate").item(clip)
+
+        def read(start: int, stop: int) -> np.ndarray:
+            values = self._read(signals, places, clip, first + start, first + stop)
+            values = audio_clips.pick_channels(values, rule)
+            return values if gain == 1 else (values * np.float64(gain)).astype(values.dtype)
+
+        if rate in (0, self._item_rate) or start == stop:
+            return read(start, stop)
+        return read_resampled(read, samples, rate, self._item_rate, start, stop)
+
+    def _read(
+        self, signals: Records, places: TextColumn, row: int, start: int, stop: int
+    ) -> np.ndarray:
+        if place := places.get(row):
+            return read_span(place, start, stop)
+        signal = Signal(*signals[row])
+        try:
+            signal.check_unchanged()
+            # Not the bare path, which is the key of what `handle` opens for a subclass.
+            key = f"signal:{signal.path}"
+            reader = self._mpdata_handles.get(key, audio_clips.reader_for(signal), signal.path)
+            return reader.read(signal, start, stop)
+        except ReadError:
+            raise
+        except Exception as error:
+            raise unreadable(signal.path, error) from error
+
+
+def _places(signals: list[Signal]) -> TextColumn:
+    return Records.from_columns({"place": list(map(place_of, signals))}).column("place")
+
+
+def _padded(values: np.ndarray, length: int, pad_value: float) -> np.ndarray:
+    if values.shape[1] == length:
+        if values.strides == (length * values.itemsize, values.itemsize):
+            return values
+        # The reshape gives a single channel the usual strides too.
+        return np.ascontiguousarray(values).reshape(-1).reshape(values.shape)
+    padded = np.full((len(values), length), pad_value, values.dtype)
+    padded[:, : values.shape[1]] = values
+    return padded

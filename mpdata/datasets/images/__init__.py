@@ -1,0 +1,5 @@
+"""``ImageListDataset``."""
+
+from mpdata import legacy
+
+__getattr__ = legacy.moved_names(__name__)

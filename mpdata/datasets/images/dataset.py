@@ -1,0 +1,252 @@
+"""A dataset of images with identity and camera labels."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mpdata.datasets.base import AnyPath
+from mpdata.datasets.builtin import BuiltinDataset
+from mpdata.datasets.images import ids as image_ids
+from mpdata.datasets.images import pixels as image_pixels
+from mpdata.datasets.images import rows as image_records
+from mpdata.datasets.images.fields import FIELDS
+from mpdata.datasets.images.root import UNCHECKED, ImageRoot, check_if_stamped
+from mpdata.errors import ArgumentError, ReadError, one_of, whole_number
+from mpdata.formats.images.reader import CHANNELS, MAX_PIXELS, ImageReader
+from mpdata.process.records.table import Records
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+class ImageListDataset(BuiltinDataset):
+    """Images from ``(path, pid, camid)`` rows, which are all checked at construction.
+
+    An item is ``{"img": [C, H, W], "pid": int, "camid": int, "impath": str}``, with ``dsetid``
+    if the rows have a fourth field.
+
+    Args:
+        records: Rows, a DataFrame or the path of a list file. Pairs get camera 0.
+        root: The folder or zip file that relative paths start from.
+        size: Resize to ``(height, width)``, bilinear.
+        mean: With ``std``, makes ``img`` float32, ``(pixel / 255 - mean) / std``, and not uint8.
+        std: One number, or one for each channel, as for ``mean``.
+        color: ``"RGB"``, ``"L"`` (grey) or ``"RGBA"``, whatever the files hold.
+        transform: Maps the PIL image to ``img``, in place of ``size``, ``mean`` and ``std``.
+        relabel: Map pids to 0..N-1 in sorted order, leaving -1 alone. See ``pid_map``.
+        coerce: Convert ids such as ``"0001"`` and ``3.0``, and number names in sorted order.
+        check_files: Refuse missing files now, and files that have changed when they are read.
+        seed: Fixes ``rng`` and the global generators that ``transform`` draws from.
+        on_error: ``"raise"``, or ``"replace"`` to warn and serve another item for a bad file.
+        output: ``"torch"`` or ``"numpy"``.
+        exif: Turn each image upright, as its EXIF orientation says.
+        background: A grey level or RGB colour to show through transparent pixels. Without one,
+            alpha is dropped, as Pillow does.
+        value_range: The stored values of black and white in grey images of more than 8 bits.
+        max_pixels: Refuse a larger image before decoding it.
+        draft: Decode a large JPEG at 1/2, 1/4 or 1/8 scale, keeping at least twice ``size``. This
+            is faster, but no longer within 2 levels of Pillow. It applies only with ``size``.
+
+    Attributes:
+        records: The table of ``path``, ``pid``, ``camid`` and perhaps ``dsetid``, as in the items.
+        num_pids: The number of identities, not counting -1.
+        num_cams: The number of cameras.
+    """
+
+    records: Records
+
+    def __init__(
+        self,
+        records: Any,
+        *,
+        root: AnyPath | None = None,
+        size: tuple[int, int] | None = None,
+        mean: Any = None,
+        std: Any = None,
+        color: str = "RGB",
+        transform: Callable[[Image], Any] | None = None,
+        relabel: bool = False,
+        coerce: bool = False,
+        check_files: bool = True,
+        seed: int | None = None,
+        on_error: str = "raise",
+        output: str = "torch",
+        exif: bool = True,
+        background: int | tuple[int, int, int] | None = None,
+        value_range: tuple[float, float] | None = None,
+        max_pixels: int = MAX_PIXELS,
+        draft: bool = False,
+    ) -> None:
+        super().__init__(transform=transform, seed=seed, on_error=on_error, output=output)
+        self._target_size = _size(size)
+        self._image_reader = ImageReader(
+            color=one_of("color", color, *CHANNELS),
+            exif=exif,
+            background=_background(background),
+            value_range=_value_range(value_range),
+            max_pixels=whole_number("max_pixels", max_pixels),
+            draft=self._target_size if draft else None,
+        )
+        self._scale_and_shift = _scale_and_shift(mean, std, CHANNELS[color])
+        if transform is not None and (size is not None or mean is not None):
+            warnings.warn(
+                "size, mean and std are not applied when there is a transform. "
+                "Resize and normalise in the transform.",
+                stacklevel=2,
+            )
+
+        place = ImageRoot(root)
+        self._zips = [place] if place.is_zip else []
+        columns = image_records.split(records, None if root is None else place)
+        paths, stamps = image_records.check(columns, place, coerce=coerce, check_files=check_files)
+        table: dict[str, Any] = {"path": paths}
+        self._numberings: dict[str, Records | None] = {}
+        for name in FIELDS[1:]:
+            if name in columns.values:
+                table[name], self._numberings[name] = image_records.number(
+                    name, columns, relabel=relabel and name == "pid"
+                )
+        self._set_rows(table, stamps)
+        # A saved table is mapped, so keeping it lets the ranks of a machine share one copy.
+        is_alike = isinstance(records, Records) and records.names == self.records.names
+        if is_alike and records == self.records:
+            self.records, self.paths = records, records.column("path")
+
+    def _set_rows(self, table: dict[str, Any], stamps: np.ndarray) -> None:
+        self.records = Records.from_columns(table)
+        self.paths = self.records.column("path")
+        self.num_pids = int(np.count_nonzero(np.unique(table["pid"]) != image_ids.UNLABELLED))
+        self.num_cams = len(np.unique(table["camid"]))
+        self._stamps = Records.from_columns({"stamp": stamps})
+        self._item_count = len(stamps)
+
+    @property
+    def pid_map(self) -> dict[int | str, int]:
+        """A new dict from each pid as it was given to the pid in the items."""
+        return self._id_map("pid")
+
+    @property
+    def camid_map(self) -> dict[int | str, int]:
+        """A new dict from each camid as it was given to the camid in the items."""
+        return self._id_map("camid")
+
+    def _id_map(self, name: str) -> dict[int | str, int]:
+        numbering = self._numberings[name]
+        if numbering is None:
+            return {number: number for number in np.unique(self.records.column(name)).tolist()}
+        return image_ids.unpack(numbering)
+
+    def _repr_fields(self) -> str:
+        return f"images={self._item_count}, pids={self.num_pids}, cams={self.num_cams}"
+
+    def _read_item(self, index: int) -> dict[str, Any]:
+        path, pid, camid, *dsetid = self.records[index]
+        decode = self._image_reader.pixels if self.transform is None else None
+        image = self._decode_image(path, index, decode)
+        item = {"img": image, "pid": pid, "camid": camid, "impath": path}
+        if dsetid:
+            item["dsetid"] = dsetid[0]
+        return item
+
+    def _decode_image(
+        self, path: str, index: int, decode: Callable[[bytes], Any] | None = None
+    ) -> Any:
+        """The PIL image, or what ``decode`` makes of the file."""
+        (stamp,) = self._stamps[index]
+        for root in self._zips:
+            if (name := root.member(path)) is not None:
+                # Before the read, since the open zip's directory would be out of date.
+                check_if_stamped(root.path, stamp)
+                archive = self._mpdata_handles.get(("root", root.path), root.open_zip)
+                return self._image_reader.read_member(archive, name, path, decode)
+        try:
+            return self._image_reader.read(path, decode, None if stamp == UNCHECKED else stamp)
+        except ReadError:
+            check_if_stamped(path, stamp)  # which knows more about a file that is gone
+            raise
+
+    def _finish_item(self, item: dict[str, Any], index: int) -> dict[str, Any]:
+        if self.transform is None:
+            item["img"] = self._as_output(self._pixels(item["img"]))
+        else:
+            item["img"] = self._run_transform(item["img"], index)
+        return item
+
+    def _pixels(self, pixels: np.ndarray) -> np.ndarray:
+        color = self._image_reader.color
+        if self._target_size is not None:
+            pixels = image_pixels.resize(pixels, self._target_size, has_alpha=color == "RGBA")
+        return image_pixels.planes(pixels, CHANNELS[color], self._scale_and_shift)
+
+
+def _size(size: Any) -> tuple[int, int] | None:
+    if size is None:
+        return None
+    try:
+        height, width = size
+    except (TypeError, ValueError):
+        raise ArgumentError(f"size must be (height, width), not {size!r}.") from None
+    height, width = whole_number("size[0]", height), whole_number("size[1]", width)
+    if height * width > MAX_PIXELS:
+        raise ArgumentError(f"size={size!r} is over the limit of {MAX_PIXELS:,} pixels.")
+    return height, width
+
+
+def _numbers(name: str, value: Any, counts: tuple[int, ...], wanted: str) -> np.ndarray:
+    try:
+        numbers = np.asarray(value).ravel()
+    except (TypeError, ValueError):
+        numbers = np.empty(0)
+    if (
+        numbers.dtype.kind not in "iuf"
+        or len(numbers) not in counts
+        or not all(np.isfinite(numbers))
+    ):
+        raise ArgumentError(f"{name} must be {wanted}, not {value!r}.")
+    return numbers.astype(np.float64)
+
+
+def _scale_and_shift(mean: Any, std: Any, channels: int) -> np.ndarray | None:
+    if mean is None and std is None:
+        return None
+    if mean is None or std is None:
+        raise ArgumentError("Pass both mean and std, or neither. mean=0, std=1 gives [0, 1].")
+    wanted = f"one number, or one for each of the image's channels ({channels})"
+    centre = _numbers("mean", mean, (1, channels), wanted)
+    spread = _numbers("std", std, (1, channels), wanted)
+    if spread.min() <= 0:
+        raise ArgumentError(f"std must be above 0, not {std!r}.")
+    if centre.max() > 1:
+        warnings.warn(
+            f"mean={mean!r} is above 1, but pixels are scaled to [0, 1] first. "
+            "Divide mean and std by 255.",
+            stacklevel=3,
+        )
+    pairs = np.empty((channels, 2), np.float32)
+    pairs[:, 0], pairs[:, 1] = 1 / (255 * spread), -centre / spread
+    return pairs
+
+
+def _background(value: Any) -> tuple[int, ...] | None:
+    if value is None:
+        return None
+    wanted = "a grey level or (red, green, blue), in ints from 0 to 255"
+    levels = _numbers("background", value, (1, 3), wanted)
+    if np.asarray(value).dtype.kind == "f" or levels.min() < 0 or levels.max() > 255:
+        raise ArgumentError(f"background must be {wanted}, not {value!r}.")
+    return tuple(map(int, np.broadcast_to(levels, 3)))
+
+
+def _value_range(value: Any) -> tuple[float, ...] | None:
+    if value is None:
+        return None
+    black, white = _numbers("value_range", value, (2,), "(black, white)").tolist()
+    if black >= white:
+        raise ArgumentError(
+            f"value_range must be (black, white) with black < white, not {value!r}."
+        )
+    return black, white

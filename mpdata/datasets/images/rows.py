@@ -1,0 +1,172 @@
+"""From the user's rows to a checked table, in three steps: split, check, number."""
+
+import os
+import reprlib
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mpdata.datasets.images import ids as image_ids
+from mpdata.datasets.images import list_files as image_lists
+from mpdata.datasets.images.fields import FIELDS, find_fields
+from mpdata.datasets.images.root import MISSING, UNCHECKED, ImageRoot
+from mpdata.errors import SHOWN, ArgumentError, RecordError, listing
+from mpdata.process.records.table import Records
+
+ROW_SHAPE = "Each row must be (path, pid), (path, pid, camid) or (path, pid, camid, dsetid)."
+CHECK_PATHS = "Correct the paths, or pass root= the folder or zip that they start from."
+
+
+@dataclass
+class Columns:
+    """Values by field, not yet checked, and the rows that could not be split into fields."""
+
+    values: dict[str, list[Any]]
+    malformed: dict[int, Any] = field(default_factory=dict)
+    source: str = ""  # the list file, if there is one, and the line of each row in it
+    lines: list[int] = field(default_factory=list)
+    # By field, the numbers that its labels must get because other lists share them.
+    numbers: dict[str, dict[image_ids.Label, int]] = field(default_factory=dict)
+
+    def place(self, row: int) -> str:
+        return f"line {self.lines[row]}" if self.source else f"row {row}"
+
+
+def split(records: Any, root: ImageRoot | None = None) -> Columns:
+    """Columns from rows, dicts, a DataFrame, a ``Records`` or a list file.
+
+    A list file's paths come out absolute: under ``root`` if there is one, else beside the list or
+    in the working directory.
+    """
+    if isinstance(records, Columns):
+        return records
+    if isinstance(records, str | os.PathLike):
+        source = os.path.abspath(os.path.expanduser(records))
+        values, lines = image_lists.read(source, root)
+        columns = Columns(values, source=source, lines=lines)
+    elif hasattr(records, "iloc") and hasattr(records, "columns"):
+        places = find_fields(list(records.columns), lambda at: records.iloc[:, at])
+        columns = Columns({name: _values(records.iloc[:, at]) for name, at in places.items()})
+    elif isinstance(records, Records) and records.names:
+        places = find_fields(records.names, records.column)
+        columns = Columns({name: list(records.column(at)) for name, at in places.items()})
+    elif isinstance(records, Iterable) and not isinstance(records, bytes | Mapping):
+        columns = _split_rows(list(records))
+    else:
+        raise ArgumentError(
+            f"records must be (path, pid, camid) rows, a DataFrame or a list file, "
+            f"not {reprlib.repr(records)}."
+        )
+    if not columns.values["path"]:
+        raise RecordError("records is empty. Pass at least one (path, pid, camid) row.")
+    columns.values.setdefault("camid", [0] * len(columns.values["path"]))
+    return columns
+
+
+def _values(series: Any) -> list[Any]:
+    # tolist() would widen short floats, and hide that they cannot tell large ids apart.
+    return list(series.to_numpy()) if series.dtype.kind == "f" else series.tolist()
+
+
+def _split_rows(rows: list[Any]) -> Columns:
+    if rows and isinstance(rows[0], Mapping):
+        dicts = [row for row in rows if isinstance(row, Mapping)]
+        keys = list(dict.fromkeys(key for row in dicts for key in row))
+        places = find_fields(keys, lambda at: (row.get(keys[at]) for row in dicts))
+        used = [keys[places[name]] if name in places else None for name in FIELDS]
+        used = used if "dsetid" in places else used[:3]
+        rows = [
+            [0 if key is None else row.get(key) for key in used]
+            if isinstance(row, Mapping)
+            else row
+            for row in rows
+        ]
+
+    widths = list(map(_width, rows))
+    valid = set(widths) & {2, 3, 4}
+    if len(valid) > 1:
+        warnings.warn(
+            f"Row {widths.index(min(valid))} has {min(valid)} fields, and row "
+            f"{widths.index(max(valid))} has {max(valid)}. A missing camid or dsetid counts as 0.",
+            stacklevel=4,
+        )
+    malformed = {at: rows[at] for at, width in enumerate(widths) if width not in valid}
+    if malformed or len(valid) > 1:
+        rows = [("?", 0, 0, 0) if at in malformed else (*row, 0, 0) for at, row in enumerate(rows)]
+    names = FIELDS[: max(valid, default=2)]
+    return Columns({name: [row[at] for row in rows] for at, name in enumerate(names)}, malformed)
+
+
+def _width(row: Any) -> int:
+    if isinstance(row, (tuple, list)) or (isinstance(row, np.ndarray) and row.ndim == 1):
+        return len(row)
+    return len(row.dtype.names or ()) if isinstance(row, np.void) else 0
+
+
+def check(
+    columns: Columns, root: ImageRoot, *, coerce: bool, check_files: bool
+) -> tuple[list[str], np.ndarray]:
+    """The absolute paths and their stamps, or one ``RecordError`` for all that is wrong."""
+    given = columns.values["path"]
+    paths = [root.locate(text) if text else "" for text in map(_path_text, given)]
+
+    # Only the rows that are shown get a sentence: millions may be bad.
+    bad: dict[str, set[int]] = {"path": {row for row, path in enumerate(paths) if not path}}
+    fixes = [ROW_SHAPE] if columns.malformed or bad["path"] else []
+    for name in FIELDS[1:]:
+        faults = dict(image_ids.faults(columns.values.get(name, ()), coerce))
+        bad[name] = set(faults)
+        fixes += set(faults.values())
+    stamps = root.stamps(paths) if check_files else np.full(len(paths), UNCHECKED, np.int64)
+    missing = np.flatnonzero(stamps == MISSING).tolist()
+    bad["file"] = set(missing) - bad["path"] - set(columns.malformed)
+    fixes += [CHECK_PATHS] if bad["file"] else []
+    rows = sorted(set(columns.malformed).union(*bad.values()))
+    if not rows:
+        return paths, stamps
+
+    def sentence(row: int) -> str:
+        place = columns.place(row)
+        if row in columns.malformed:
+            return f"{place}: {reprlib.repr(columns.malformed[row])} is not a row of 2 to 4 fields"
+        said = [
+            f"{name} is {image_ids.describe(columns.values[name][row])}"
+            for name in FIELDS[1:]
+            if row in bad[name]
+        ]
+        if row in bad["path"]:
+            return "; ".join([f"{place}: {reprlib.repr(given[row])} is not a path", *said])
+        if row in bad["file"]:
+            return f"{place}: {'; '.join([*said, 'no such file'])}    ({paths[row]})"
+        return f"{place}: {'; '.join(said)}    ({given[row]})"
+
+    where = f" in {columns.source}" if columns.source else ""
+    verb = "is" if len(rows) == 1 else "are"
+    raise RecordError(
+        listing(
+            f"{len(rows):,} of {len(paths):,} records{where} {verb} invalid.",
+            [sentence(row) if at < SHOWN else "" for at, row in enumerate(rows)],
+            "\n".join(sorted(set(fixes))),
+        )
+    )
+
+
+def _path_text(value: Any) -> str:
+    if type(value) is str:
+        return value
+    return str(os.fsdecode(value)) if isinstance(value, str | bytes | os.PathLike) else ""
+
+
+def number(name: str, columns: Columns, *, relabel: bool) -> tuple[np.ndarray, Records | None]:
+    """A checked column as int64, and its numbering unless every value stays as it was."""
+    values = columns.values[name]
+    kinds = set(map(type, values))
+    labels: list[Any] = values if kinds <= {int, str} else list(map(image_ids.label, values))
+    shared = columns.numbers.get(name)
+    if not (relabel or shared or any(issubclass(kind, str) for kind in set(map(type, labels)))):
+        return np.array(labels, np.int64), None
+    numbers = shared or image_ids.numbering(name, labels, relabel)
+    return np.fromiter(map(numbers.__getitem__, labels), np.int64), image_ids.pack(numbers)

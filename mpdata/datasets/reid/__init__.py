@@ -1,0 +1,5 @@
+"""``ReidSplits``."""
+
+from mpdata import legacy
+
+__getattr__ = legacy.moved_names(__name__)

@@ -1,0 +1,149 @@
+"""The training, query and gallery rows of a folder or zip, in the layouts that data sets have."""
+
+import numbers
+import os
+import posixpath
+import re
+import warnings
+from collections.abc import Iterator
+
+from mpdata.datasets.base import AnyPath
+from mpdata.datasets.images.root import ImageRoot
+from mpdata.datasets.indexing import progress
+from mpdata.datasets.reid import unsplit as reid_unsplit
+from mpdata.datasets.reid.unsplit import Row
+from mpdata.datasets.sources import is_hidden, walk
+from mpdata.errors import ArgumentError, RecordError, listing, unreadable, whole_number
+from mpdata.formats.images.reader import SUFFIXES, find_member
+from mpdata.formats.lists.text import line_error, read_lines
+
+MSMT17 = ("list_train.txt", "list_query.txt", "list_gallery.txt")
+MARKET = ("bounding_box_train", "query", "bounding_box_test")
+VERI = ("image_train", "image_query", "image_test")
+PLAIN = ("train", "query", "gallery")
+MAX_LIST_BYTES = 2**30
+
+
+def find(
+    root: AnyPath, subfolder: str, test_fraction: float, split_seed: int
+) -> tuple[str, list[list[Row]]]:
+    """The folder or zip that the paths start from, and the rows of the three splits."""
+    if not isinstance(test_fraction, numbers.Real) or not 0 < test_fraction < 1:
+        raise ArgumentError(f"test_fraction must be between 0 and 1, not {test_fraction!r}.")
+    whole_number("split_seed", split_seed, minimum=0)
+    place = ImageRoot(root)
+    names = sorted(progress(_names(place), "Finding images"))
+    if not place.is_zip and not any(map(_is_image, names)):
+        zips = [name for name in names if name.lower().endswith(".zip")]
+        if len(zips) == 1:
+            return find(place.locate(zips[0]), subfolder, test_fraction, split_seed)
+    if part := os.fspath(subfolder).replace("\\", "/").strip("/"):
+        names = [name for name in names if f"/{part}/" in f"/{name}"]
+    images = list(filter(_is_image, names))
+    try:
+        if not images:
+            raise RecordError(f"there are no images{f' in a folder {part!r}' if part else ''}.")
+        layout = _layout(names)
+        if layout is None:
+            splits = reid_unsplit.split(images, test_fraction, split_seed)
+        elif layout[1] == MSMT17:
+            splits = _msmt17(place, layout[0], names)
+        else:
+            splits = [_folder(f"{layout[0]}{part}/", images) for part in layout[1]]
+    except RecordError as error:
+        raise RecordError(f"{place.path}: {error}") from None
+    # Cameras count from 1 on disk, except in a data set that has a camera 0.
+    first = min(1, min((camera for rows in splits for _, _, camera in rows), default=0))
+    return place.path, [[(path, pid, cam - first) for path, pid, cam in rows] for rows in splits]
+
+
+def _is_image(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
+
+
+def _names(root: ImageRoot) -> Iterator[str]:
+    """The ``/``-separated names of all files that are not hidden."""
+    if not root.is_zip:
+        start = len(os.path.join(root.path, ""))
+        yield from (path[start:].replace(os.sep, "/") for path in walk(root.path))
+        return
+    with root.open_zip() as archive:
+        for stored in archive.namelist():
+            name = stored.replace("\\", "/").removeprefix("./")
+            if name and not name.endswith("/") and not is_hidden(name):
+                yield name
+
+
+def _layout(names: list[str]) -> tuple[str, tuple[str, ...]] | None:
+    """The folder that holds a known layout, as a prefix, and that layout's three parts."""
+    present = {name for name in names if name.endswith(MSMT17)}
+    for folder in {name.rpartition("/")[0] for name in names}:
+        while folder and folder not in present:
+            present.add(folder)
+            folder = folder.rpartition("/")[0]
+    found = [
+        (name.removesuffix(parts[0]), parts)
+        for parts in (MSMT17, MARKET, VERI, PLAIN)
+        for name in sorted(present)
+        if posixpath.basename(name) == parts[0]
+    ]
+    whole = [(top, parts) for top, parts in found if all(top + part in present for part in parts)]
+    # Tools leave a rearranged train, query and gallery inside the original data set.
+    whole = [each for each in whole if each[1] != PLAIN] or whole
+    tops = [top for top, _ in whole]
+    if len(tops) == 2 and tops[1] == tops[0].removesuffix("detected/") + "labeled/":
+        message = "CUHK03-NP has two sets of boxes, and 'detected' is used."
+        warnings.warn(f"{message} Pass subfolder='detected' or 'labeled'.", stacklevel=4)
+    elif len(tops) > 1:
+        fix = "Pass one of them as subfolder=."
+        raise RecordError(listing("it holds several data sets.", [t or "." for t in tops], fix))
+    if found and not whole and found[0][1] != PLAIN:
+        top, parts = found[0]
+        absent = " and ".join(top + part for part in parts if top + part not in present)
+        raise RecordError(f"it has {top}{parts[0]}, but nothing in {absent}. Unpack it again.")
+    return whole[0] if whole else None
+
+
+def _folder(prefix: str, images: list[str]) -> list[Row]:
+    names = [name for name in images if name.startswith(prefix)]
+    rows, odd = reid_unsplit.parse(names, reid_unsplit.WITH_CAMERA)
+    if odd:
+        fix = "Rename or remove them, or pass your own rows to ReidSplits."
+        raise RecordError(
+            listing("some images are not named like 0001_c1s1_001051_00.jpg.", odd, fix)
+        )
+    return rows
+
+
+def _msmt17(root: ImageRoot, top: str, names: list[str]) -> list[list[Row]]:
+    second = any(name.startswith(f"{top}mask_train_v2/") for name in names)
+    train, test = ("mask_train_v2", "mask_test_v2") if second else ("train", "test")
+
+    def rows(part: str, folder: str) -> Iterator[Row]:
+        file = f"{top}list_{part}.txt"
+        for line, cells in enumerate(map(str.split, _lines(root, file)), 1):
+            if not cells:
+                continue
+            name = cells[0].replace("\\", "/")
+            camera = re.match(r"[^_]*_[^_]*_([0-9]{1,9})_", posixpath.basename(name))
+            if not camera or len(cells) != 2 or not re.fullmatch(r"-?[0-9]{1,18}", cells[1]):
+                example = "0000/0000_000_01_0303morning_0015_0.jpg 0"
+                raise line_error(file, line, f"it is not like {example!r}.")
+            yield f"{top}{folder}/{name}", int(cells[1]), int(camera[1])
+
+    validation = rows("val", train) if f"{top}list_val.txt" in names else ()
+    return [[*rows("train", train), *validation], [*rows("query", test)], [*rows("gallery", test)]]
+
+
+def _lines(root: ImageRoot, name: str) -> list[str]:
+    path = root.locate(name)
+    if not root.is_zip:
+        return read_lines(path)
+    with root.open_zip() as archive:
+        member = find_member(archive, name)
+        try:
+            if member is None or member.file_size > MAX_LIST_BYTES:
+                raise ValueError(f"it is absent, or over the limit of {MAX_LIST_BYTES:,} bytes")
+            return archive.read(member).decode("utf-8-sig").splitlines()
+        except Exception as error:  # each compression has its own
+            raise unreadable(path, error) from error

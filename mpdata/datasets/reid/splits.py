@@ -1,0 +1,231 @@
+"""The training, query and gallery sets of a re-identification task."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from mpdata.datasets.base import AnyPath
+from mpdata.datasets.images import ids as image_ids
+from mpdata.datasets.images import rows as image_records
+from mpdata.datasets.images.dataset import ImageListDataset
+from mpdata.datasets.images.ids import UNLABELLED
+from mpdata.datasets.images.root import ImageRoot
+from mpdata.datasets.reid import layouts as reid_layouts
+from mpdata.errors import ArgumentError, RecordError, listing
+
+SPLITS = ("train", "query", "gallery")
+
+
+class ReidSplits:
+    """Three image datasets, checked at construction for what would spoil an evaluation.
+
+    Printing it gives a summary table, and ``+`` joins two with separate ids.
+
+    Args:
+        train: Rows, a DataFrame or a list file, as for ``ImageListDataset``.
+        query: The same. It shares its pids with ``gallery``.
+        gallery: The same.
+        transform: For the training images.
+        eval_transform: For the query and gallery images.
+        relabel: Map the training pids to 0..N-1.
+        dataset_class: A subclass of ``ImageListDataset`` to make the three from.
+        **options: Other arguments of ``ImageListDataset``, for all three.
+
+    Attributes:
+        train: The training set.
+        query: The images to look for.
+        gallery: The images to look among.
+    """
+
+    def __init__(
+        self,
+        train: Any,
+        query: Any,
+        gallery: Any,
+        *,
+        transform: Callable[[Any], Any] | None = None,
+        eval_transform: Callable[[Any], Any] | None = None,
+        relabel: bool = True,
+        dataset_class: type[ImageListDataset] = ImageListDataset,
+        **options: Any,
+    ) -> None:
+        root = None if options.get("root") is None else ImageRoot(options["root"])
+        columns = {}
+        for name, records in zip(SPLITS, (train, query, gallery), strict=True):
+            with _naming(name):
+                columns[name] = image_records.split(records, root)
+        if options.get("coerce"):
+            _share_numbers("pid", [columns["query"], columns["gallery"]])
+            _share_numbers("camid", list(columns.values()))
+            _share_numbers("dsetid", [c for c in columns.values() if "dsetid" in c.values])
+
+        def build(name: str, own: Any, relabel: bool = False) -> ImageListDataset:
+            kept = options
+            if own is not None and (transform is None or eval_transform is None):
+                # They are meant for the sets that have no transform.
+                kept = {k: v for k, v in options.items() if k not in ("size", "mean", "std")}
+            with _naming(name):
+                return dataset_class(columns[name], transform=own, relabel=relabel, **kept)
+
+        self.train = build("train", transform, relabel)
+        self.query = build("query", eval_transform)
+        self.gallery = build("gallery", eval_transform)
+        _check_queries(self.query, self.gallery)
+        self._check_files()
+
+    @classmethod
+    def from_folder(
+        cls,
+        root: AnyPath,
+        *,
+        subfolder: str = "",
+        test_fraction: float = 0.5,
+        split_seed: int = 0,
+        **options: Any,
+    ) -> ReidSplits:
+        """Read Market-1501, DukeMTMC-reID, CUHK03-NP, VeRi-776, MSMT17 or a folder per identity.
+
+        Args:
+            root: A folder or zip file with the data set somewhere in it.
+            subfolder: Look only here, such as ``"labeled"`` for CUHK03-NP.
+            test_fraction: The share of identities to test on, if the data has no split.
+            split_seed: Chooses those identities.
+            **options: As for ``ReidSplits``.
+        """
+        place, rows = reid_layouts.find(root, subfolder, test_fraction, split_seed)
+        return cls(*rows, **{**options, "root": place, "coerce": True})
+
+    def _sets(self) -> list[ImageListDataset]:
+        return [self.train, self.query, self.gallery]
+
+    def _check_files(self) -> None:
+        for name, dataset in zip(SPLITS, self._sets(), strict=True):
+            repeated = [path for path, count in Counter(dataset.paths).items() if count > 1]
+            _warn(f"Files listed more than once in {name}", repeated, "Remove the duplicates.")
+        tested = {*self.query.paths, *self.gallery.paths}
+        _warn(
+            "Files in train that are also in query or gallery",
+            list(dict.fromkeys(path for path in self.train.paths if path in tested)),
+            "Scores will be too high. Remove them from one side.",
+        )
+
+    def __add__(self, other: ReidSplits) -> ReidSplits:
+        """Both data sets, with pids and cameras kept apart, and the transforms of the left one."""
+        if not isinstance(other, ReidSplits):
+            return NotImplemented
+        left, right = self._sets(), other._sets()
+        pids = _apart("pid", left[:1], right[:1]) + _apart("pid", left[1:], right[1:])
+        cameras, sources = _apart("camid", left, right), _apart("dsetid", left, right)
+        joined = copy.copy(self)
+        joined.train, joined.query, joined.gallery = map(_join, left, right, pids, cameras, sources)
+        joined._check_files()
+        return joined
+
+    def __radd__(self, other: int) -> ReidSplits:
+        return self if other == 0 else NotImplemented  # sum() starts from 0
+
+    def __repr__(self) -> str:
+        lines = [f"{'split':<8}{'images':>12}{'identities':>12}{'cameras':>9}"]
+        for name, each in zip(SPLITS, self._sets(), strict=True):
+            lines.append(f"{name:<8}{len(each):>12,}{each.num_pids:>12,}{each.num_cams:>9,}")
+        return "\n".join(lines)
+
+
+@contextmanager
+def _naming(split: str) -> Iterator[None]:
+    try:
+        yield
+    except RecordError as error:
+        raise RecordError(f"{split}: {error}") from None
+
+
+def _warn(what: str, problems: Sequence[str], fix: str) -> None:
+    if problems:
+        warnings.warn(listing(f"{what}: {len(problems):,}.", problems, fix), stacklevel=4)
+
+
+def _share_numbers(name: str, group: list[image_records.Columns]) -> None:
+    """Give a label the same number in each list. Invalid ones are left for the dataset to name."""
+    labels = {image_ids.label(value) for columns in group for value in columns.values[name]}
+    if any(isinstance(each, str) for each in labels):
+        numbers = image_ids.numbering(name, [each for each in labels if each is not None], False)
+        for columns in group:
+            columns.numbers[name] = numbers
+
+
+def _check_queries(query: ImageListDataset, gallery: ImageListDataset) -> None:
+    cameras: dict[int, set[int]] = {}
+    for _, pid, camid, *_ in gallery.records:
+        cameras.setdefault(pid, set()).add(camid)
+    given = {number: label for label, number in query.pid_map.items()}
+    problems = []
+    for path, pid, camid, *_ in query.records:
+        if pid == UNLABELLED:
+            problems.append(f"pid -1 means unlabelled    ({path})")
+        elif pid not in cameras:
+            problems.append(f"pid {given[pid]!r} is absent from the gallery    ({path})")
+        elif cameras[pid] == {camid}:
+            cause = f"is in the gallery under the same camera only, {camid}"
+            problems.append(f"pid {given[pid]!r} {cause}    ({path})")
+    fix = (
+        "A query counts only if its pid is in the gallery under another camera. "
+        "If the data has no cameras, give the queries camid 0 and the gallery camid 1."
+    )
+    if len(problems) == len(query.records):
+        raise RecordError(
+            listing(f"None of the {len(problems):,} queries is usable.", problems, fix)
+        )
+    _warn(f"Unusable queries, of {len(query.records):,}", problems, fix)
+
+
+def _apart(
+    name: str, left: list[ImageListDataset], right: list[ImageListDataset]
+) -> list[np.ndarray]:
+    """A column of each joined set: the left's ids numbered from 0, and the right's after them."""
+    start, sides = 0, []
+    for side in (left, right):
+        columns = [
+            each.records.column(name)
+            if name in (each.records.names or ())
+            else np.zeros(len(each.records), np.int64)
+            for each in side
+        ]
+        unlabelled = [UNLABELLED] if name == "pid" else []
+        ids = np.setdiff1d(np.concatenate(columns), np.array(unlabelled, np.int64))
+        sides.append(
+            [np.where(np.isin(c, ids), start + ids.searchsorted(c), UNLABELLED) for c in columns]
+        )
+        start += len(ids)
+    return [np.concatenate(pair) for pair in zip(*sides, strict=True)]
+
+
+def _join(left: ImageListDataset, right: ImageListDataset, *ids: np.ndarray) -> ImageListDataset:
+    def pixels(each: ImageListDataset) -> tuple[Any, ...]:
+        scale = np.asarray(each._scale_and_shift).tolist()
+        return (
+            each._image_reader,
+            each._target_size,
+            scale,
+            each._output_kind,
+            each.transform is None,
+        )
+
+    if pixels(left) != pixels(right):
+        raise ArgumentError(
+            "These splits give different kinds of image. Before joining them, make both with the "
+            "same size, mean, std, color, transforms and other pixel options."
+        )
+    joined = copy.copy(left)
+    joined._zips = left._zips + right._zips
+    joined._numberings = {"pid": None, "camid": None}
+    table = dict(zip(("pid", "camid", "dsetid"), ids, strict=True))
+    stamps = np.concatenate([each._stamps.column(0) for each in (left, right)])
+    joined._set_rows({"path": [*left.paths, *right.paths], **table}, stamps)
+    return joined

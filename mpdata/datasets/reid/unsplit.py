@@ -1,0 +1,99 @@
+"""Identities and cameras from the names of images, and a split for data that comes without one."""
+
+import hashlib
+import posixpath
+import re
+import warnings
+
+from mpdata.datasets.images.ids import UNLABELLED, Label
+from mpdata.errors import RecordError, listing
+
+Row = tuple[str, Label, int]
+
+WITH_CAMERA = re.compile(r"(-1|[0-9]{1,18})_c([0-9]{1,9})(?![0-9])", re.IGNORECASE)
+# Also Omniglot's 0108_01.png, but not a date and a time.
+TWO_NUMBERS = re.compile(r"(-1|[0-9]{1,18})_(?:c|(?=[0-9]{1,3}\.))([0-9]{1,9})", re.IGNORECASE)
+DISTRACTOR = re.compile(r"0000_c\ds\d")  # Market-1501's pid 0 is no one person
+NO_IDENTITY = re.compile(
+    r"train(ing)?|val|valid(ation)?|test(ing)?|query|gallery|probe|cam(era)?([_ -]?\d+|[_ -][a-z])"
+    r"|bounding_box_\w+|image_(train|query|test)",
+    re.IGNORECASE,
+)
+OWN_ROWS = "Pass the folder that holds the identities, or your own rows to ReidSplits."
+
+
+def parse(names: list[str], pattern: re.Pattern[str]) -> tuple[list[Row], list[str]]:
+    """A row for each name that gives a pid and a camera, less junk, and the names that do not."""
+    matches = [(name, pattern.match(posixpath.basename(name))) for name in names]
+    rows: list[Row] = [(name, int(m[1]), int(m[2])) for name, m in matches if m]
+    return [row for row in rows if row[1] != UNLABELLED], [name for name, m in matches if not m]
+
+
+def split(images: list[str], test_fraction: float, seed: int) -> list[list[Row]]:
+    """Test on some identities: the first camera of each asks, and the others must be found."""
+    people: dict[Label, list[Row]] = {}
+    gallery = []
+    for row in _rows(images):
+        if DISTRACTOR.match(posixpath.basename(row[0])):
+            gallery.append(row)
+        else:
+            people.setdefault(row[1], []).append(row)
+    testable = [pid for pid, rows in people.items() if len({row[2] for row in rows}) > 1]
+    if len(people) < 2 or not testable:
+        raise RecordError(
+            "a split needs at least 2 identities, and one with 2 cameras or views. "
+            "Use one folder per identity, or names like 0001_c1.jpg."
+        )
+    # A hash, so that the split is the same with any numpy and on any machine.
+    testable.sort(key=lambda pid: hashlib.sha256(ascii((seed, pid)).encode()).digest())
+    tested = set(testable[: min(max(round(test_fraction * len(people)), 1), len(people) - 1)])
+    train, query = [], []
+    for pid, rows in people.items():
+        if pid in tested:
+            first = min(row[2] for row in rows)
+            query += [row for row in rows if row[2] == first]
+            gallery += [row for row in rows if row[2] != first]
+        else:
+            train += rows
+    return [train, query, gallery]
+
+
+def _rows(images: list[str]) -> list[Row]:
+    folders: dict[str, list[str]] = {}
+    for name in images:
+        folders.setdefault(posixpath.dirname(name), []).append(name)
+    named, odd = parse(images, TWO_NUMBERS)
+    if len(folders) == 1:
+        if odd:
+            problem = "it has one folder of images, and some are not named like 0001_c1.jpg."
+            raise RecordError(listing(problem, odd, OWN_ROWS))
+        return named
+
+    parents = {folder[:at] for folder in folders for at in _cuts(folder)}
+    loose = [name for folder in sorted(parents & set(folders)) for name in folders.pop(folder)]
+    if loose:
+        problem = "Images that lie beside the identities' folders are left out."
+        warnings.warn(listing(problem, loose, "Move each into a folder."), stacklevel=5)
+        return _rows([name for names in folders.values() for name in names])
+
+    top = len(posixpath.commonpath(list(folders)))
+    labels = {folder: folder[top:].lstrip("/") for folder in folders}
+    for folder, label in labels.items():
+        if any(map(NO_IDENTITY.fullmatch, label.split("/"))):
+            raise RecordError(f"{folder} looks like a split or camera, not an identity. {OWN_ROWS}")
+    if not odd:
+        if len({(posixpath.dirname(name), pid) for name, pid, _ in named}) <= len(folders):
+            return [(name, labels[posixpath.dirname(name)], camera) for name, _, camera in named]
+        if not parse(images, WITH_CAMERA)[1]:
+            raise RecordError(f"going by the names, a folder holds several identities. {OWN_ROWS}")
+    # With no cameras, each image of an identity counts as another view.
+    return [
+        (name, labels[folder], view)
+        for folder, names in folders.items()
+        for view, name in enumerate(names)
+    ]
+
+
+def _cuts(folder: str) -> list[int]:
+    """The lengths of the folders above this one."""
+    return [0, *(slash.start() for slash in re.finditer("/", folder))] if folder else []

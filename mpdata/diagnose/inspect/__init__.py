@@ -1,0 +1,1 @@
+"""Checks that look at a dataset without reading it."""

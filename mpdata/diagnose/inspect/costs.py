@@ -1,0 +1,106 @@
+"""What workers will need of the machine, and what ranks will count twice."""
+
+import contextlib
+import shutil
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.utils.data import DistributedSampler
+
+from mpdata.diagnose.faults import Fault, megabytes
+from mpdata.diagnose.target import CheckTarget
+from mpdata.diagnose.trial.probe import Step
+from mpdata.loader.epochs import samplers_in
+from mpdata.process.walk import attributes
+from mpdata.report.findings import ERROR, NOTE, WARNING
+
+MANY_OBJECTS = 100_000
+LARGE_PICKLE = 32 << 20
+CONTAINER_SHM = 64 << 20
+ASSUMED_BATCH = 32
+USUAL_DESCRIPTORS = 1024
+
+
+def python_objects(target: CheckTarget) -> Iterator[Fault]:
+    for path, value in target.held():
+        if type(value) in (list, tuple, dict, set) and len(value) >= MANY_OBJECTS:
+            rows = list(value.items() if type(value) is dict else value)
+            sample = rows[:: len(rows) // 1000]
+            seen: set[int] = set()
+            each = sum(_size(row, seen) for row in sample) / len(sample)
+            if each > 8:  # else they are a few objects many times over, such as labels
+                message = (
+                    f"{path} holds {len(rows):,} Python objects, about "
+                    f"{megabytes(each * len(rows) + sys.getsizeof(value))}, and every worker "
+                    "comes to hold its own copy"
+                )
+                yield Fault("MP215", path, message, WARNING)
+
+
+def _size(value: Any, seen: set[int], depth: int = 3) -> int:
+    if id(value) in seen or not depth:
+        return 0
+    seen.add(id(value))
+    parts = value if type(value) in (list, tuple) else attributes(value).values()
+    parts = value.values() if type(value) is dict else parts
+    return sys.getsizeof(value) + sum(_size(part, seen, depth - 1) for part in parts)
+
+
+def large_pickle(target: CheckTarget, size: int) -> Iterator[Fault]:
+    if size > LARGE_PICKLE:
+        message = f"Each worker is sent a pickle of {megabytes(size)} whenever it starts"
+        yield Fault("MP216", "dataset", message, WARNING, target.pickling)
+
+
+def shared_memory_needed(target: CheckTarget, steps: list[Step]) -> int:
+    """For the batches that workers have ready, and the one that the training loop holds."""
+    size = max((sum(step.tensors) / max(len(step.items), 1) for step in steps), default=0)
+    if not target.has_loader:
+        size *= ASSUMED_BATCH
+    elif target.is_batched and any(len(step.items) > 1 for step in steps):
+        size *= target.batch_size or 1
+    return int(size * ((target.workers or 2) * target.prefetch + 1))
+
+
+def transport(target: CheckTarget, steps: list[Step]) -> Iterator[Fault]:
+    """The stock loader gives each tensor of a batch a segment of /dev/shm, and a descriptor."""
+    if target.is_cured or sys.platform != "linux":
+        return
+    needed = shared_memory_needed(target, steps)
+    with contextlib.suppress(OSError):
+        free = shutil.disk_usage("/dev/shm").free
+        assumed = "" if target.has_loader else f" of {ASSUMED_BATCH} from 2 workers"
+        message = f"Batches{assumed} need about {megabytes(needed)} of /dev/shm at once, and "
+        if needed > free:
+            message += f"{megabytes(free)} is free, so workers will die of a bus error"
+            yield Fault("MP217", "loader", message, ERROR if target.has_loader else WARNING)
+        elif needed > CONTAINER_SHM:
+            yield Fault("MP217", "loader", message + "a container has 64 MB by default", NOTE)
+    with contextlib.suppress(TypeError):  # no loader, or no length
+        import resource
+
+        batches = len(target.batch_sampler if target.is_batched else target.sampler)
+        count = batches * max(len(step.tensors) for step in steps)
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        by_descriptor = torch.multiprocessing.get_sharing_strategy() == "file_descriptor"
+        if by_descriptor and count > min(limit, USUAL_DESCRIPTORS):
+            message = (
+                f"A loop that keeps every batch holds {count:,} open files; the limit is "
+                f"{limit:,} here, and often {USUAL_DESCRIPTORS:,}"
+            )
+            yield Fault("MP218", "loader", message, NOTE)
+
+
+def padded_ranks(target: CheckTarget) -> Iterator[Fault]:
+    for sampler in samplers_in(target):
+        # One that shuffles is for training, where a few repeats do no harm.
+        if type(sampler) is DistributedSampler and not sampler.shuffle:
+            size, total = len(sampler.dataset), sampler.total_size  # type: ignore[arg-type]
+            if size != total:
+                message = (
+                    f"loader.sampler gives {total:,} results for {size:,} items on "
+                    f"{sampler.num_replicas} ranks, which skews a metric"
+                )
+                yield Fault("MP219", "loader.sampler", message, WARNING)

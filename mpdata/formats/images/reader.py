@@ -1,0 +1,255 @@
+"""Image files, on disk or in a zip, as upright 8-bit pictures in one colour mode."""
+
+from __future__ import annotations
+
+import io
+import os
+import stat
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mpdata.errors import ReadError, unreadable
+from mpdata.formats import spans
+from mpdata.formats.images import jpeg
+from mpdata.formats.images.pillow import strict_pillow
+from mpdata.formats.signals import check_status
+
+if TYPE_CHECKING:
+    from PIL.Image import Image, Transpose
+
+CHANNELS = {"RGB": 3, "L": 1, "RGBA": 4}
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".avif", ".heic", ".jp2", ".pbm", ".pgm", ".ppm", ".pnm", ".tga"),
+)
+MAX_PIXELS = 178_956_970  # where Pillow, too, refuses by default
+
+_ORIENTATION, _TIFF_BITS, _TIFF_PHOTOMETRIC = 274, 258, 262
+_UPRIGHT = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
+_UNDO = {**_UPRIGHT, 6: _UPRIGHT[8], 8: _UPRIGHT[6]}
+
+
+def find_member(archive: zipfile.ZipFile, name: str) -> zipfile.ZipInfo | None:
+    """The file that has this ``/``-separated name, however the zip's maker spelled it."""
+    # Many tools store UTF-8 names without saying so, and zipfile then reads them as cp437.
+    for text in (name, name.encode(errors="surrogatepass").decode("cp437")):
+        for spelling in (text, f"./{text}", text.replace("/", "\\")):
+            try:
+                member = archive.getinfo(spelling)
+            except KeyError:
+                continue
+            return None if member.is_dir() else member
+    return None
+
+
+@dataclass(frozen=True)
+class ImageReader:
+    """How to decode. ``ImageListDataset`` describes the fields. Every failure is a ReadError."""
+
+    color: str = "RGB"
+    exif: bool = True
+    background: tuple[int, ...] | None = None
+    value_range: tuple[float, ...] | None = None
+    max_pixels: int = MAX_PIXELS
+    draft: tuple[int, int] | None = None  # the size that the result of ``pixels`` is bound for
+
+    def read(
+        self, path: str, decode: Callable[[bytes], Any] | None = None, stamp: int | None = None
+    ) -> Any:
+        """What ``decode``, by default ``image``, makes of the file, if it still has that stamp."""
+        try:
+            file = os.open(path, spans.FLAGS)
+            try:
+                status = os.fstat(file)
+                if not stat.S_ISREG(status.st_mode):
+                    raise ValueError("it is not a regular file")
+                self._check_bytes(status.st_size)
+                data = spans.read_bytes(file, status.st_size, 0)
+                if stamp is not None:
+                    check_status(path, os.fstat(file), stamp)
+            finally:
+                os.close(file)
+            return (decode or self.image)(data)
+        except ReadError:
+            raise
+        except Exception as error:  # Pillow's decoders raise nearly every kind
+            raise unreadable(path, error) from error
+
+    def read_member(
+        self,
+        archive: zipfile.ZipFile,
+        name: str,
+        path: str,
+        decode: Callable[[bytes], Any] | None = None,
+    ) -> Any:
+        """Read ``name`` from an open zip. ``path`` is what an error calls it."""
+        try:
+            member = find_member(archive, name)
+            if member is None:
+                raise ValueError("no such file in the zip")
+            self._check_bytes(member.file_size)
+            with archive.open(member) as file:
+                return (decode or self.image)(file.read(member.file_size))
+        except Exception as error:
+            raise unreadable(path, error) from error
+
+    def _check_pixels(self, width: int, height: int) -> None:
+        if width * height > self.max_pixels:
+            raise ValueError(f"{width} x {height} pixels is over max_pixels={self.max_pixels:,}")
+
+    def _check_bytes(self, count: int) -> None:
+        if count == 0:
+            raise ValueError("the file is empty")
+        # Four uncompressed 16-bit channels, and room for metadata.
+        if count > 8 * self.max_pixels + 2**26:
+            raise ValueError(f"{count:,} bytes is too large for max_pixels={self.max_pixels:,}")
+
+    def image(self, data: bytes) -> Image:
+        """A PIL image in ``color``, at full size."""
+        plain = self._plain_jpeg(data, "RGB", None)
+        return self._by_pillow(data, None) if plain is None else self._as_image(*plain)
+
+    def pixels(self, data: bytes) -> np.ndarray:
+        """[H, W, C] bytes. RGB may have a fourth channel of padding, which is quicker to use."""
+        plain = self._plain_jpeg(data, "RGB" if self.color == "L" else "RGBA", self.draft)
+        if plain is None:
+            return np.atleast_3d(np.asarray(self._by_pillow(data, self.draft)))
+        pixels, orientation, _ = plain
+        if orientation in _UPRIGHT or pixels.shape[2] == 3:
+            return np.atleast_3d(np.asarray(self._as_image(*plain)))
+        return pixels
+
+    def _plain_jpeg(
+        self, data: bytes, layout: str, size: tuple[int, int] | None
+    ) -> tuple[np.ndarray, int, dict[Any, Any]] | None:
+        """The stored pixels, the orientation and the metadata, or None to leave it to Pillow."""
+        if (header := jpeg.header(data)) is None:
+            return None
+        height, width, is_grey = header
+        self._check_pixels(width, height)
+        orientation, info = 1, {}
+        if jpeg.may_have_metadata(data):
+            image = self._open(data)
+            orientation, info = _orientation(image) if self.exif else 1, image.info
+        divisor = jpeg.reduction(height, width, _as_stored(size, orientation))
+        layout = "GRAY" if is_grey and self.color == "L" else layout
+        pixels = jpeg.decode(data, layout, height, width, divisor)
+        return None if pixels is None else (pixels, orientation, info)
+
+    def _as_image(self, pixels: np.ndarray, orientation: int, info: dict[Any, Any]) -> Image:
+        from PIL import Image
+
+        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+        image = image.copy() if image.readonly else image  # a transform may write to it
+        image.info.update(info)
+        turn = _UPRIGHT.get(orientation)
+        return self._finish(image, Image.Transpose[turn] if turn else None)
+
+    def _by_pillow(self, data: bytes, size: tuple[int, int] | None) -> Image:
+        with strict_pillow():
+            image, turn = self._load(data, size)
+        return self._finish(self._to_8_bits(image), turn)
+
+    def _finish(self, image: Image, turn: Transpose | None) -> Image:
+        image = self._to_color(image)
+        if turn is not None:
+            image = image.transpose(turn)
+            image.info.clear()  # or a transform that reads the tag would turn it again
+        return image
+
+    def _open(self, data: bytes) -> Image:
+        from PIL import Image
+
+        try:
+            image = Image.open(io.BytesIO(data))
+        except Image.UnidentifiedImageError:
+            raise ValueError("it is not an image that Pillow knows, or it is damaged") from None
+        if image.format in ("EPS", "IPTC"):
+            raise ValueError(f"{image.format} is refused, since decoding it can run Ghostscript")
+        self._check_pixels(*image.size)
+        return image
+
+    def _load(self, data: bytes, size: tuple[int, int] | None) -> tuple[Image, Transpose | None]:
+        """The decoded image, and the turn that it still needs."""
+        from PIL import Image
+
+        image = self._open(data)
+        if size is not None and image.format in ("JPEG", "MPO"):
+            size = _as_stored(size, _orientation(image) if self.exif else 1)
+            divisor = jpeg.reduction(image.height, image.width, size)
+            image.draft(None, (image.width // divisor, image.height // divisor))
+        if image.format == "TIFF":  # the one format that Pillow turns by itself, as it loads
+            turn = None if self.exif else _UNDO.get(_orientation(image))
+            image.load()
+        else:
+            image.load()
+            turn = _UPRIGHT.get(_orientation(image)) if self.exif else None
+        return image, Image.Transpose[turn] if turn else None
+
+    def _to_8_bits(self, image: Image) -> Image:
+        """Scale deep grey images, which Pillow's ``convert`` would clip to white."""
+        if image.mode[0] not in "IF":
+            return image
+        from PIL import Image
+
+        stored = np.asarray(image)
+        if np.isnan(stored).any():
+            raise ValueError("some of its pixels are NaN")
+        tags = getattr(image, "tag_v2", {})
+        low, high = self.value_range or (0, _full_scale(image, stored, tags))
+        levels = np.rint(((stored.astype(np.float32) - low) * (255 / (high - low))).clip(0, 255))
+        if tags.get(_TIFF_PHOTOMETRIC) == 0:  # zero is white; Pillow inverts only up to 8 bits
+            levels = 255 - levels
+        grey = Image.fromarray(levels.astype(np.uint8))
+        if "transparency" in image.info:
+            grey.putalpha(Image.fromarray(stored != image.info["transparency"]))
+        return grey
+
+    def _to_color(self, image: Image) -> Image:
+        from PIL import Image
+
+        if image.mode == "LAB":  # Pillow converts it to nothing else
+            image = image.convert("RGB")
+        elif image.has_transparency_data:
+            image = image.convert("RGBA")
+            if self.background is not None:
+                backdrop = Image.new("RGBA", image.size, self.background)
+                image = Image.alpha_composite(backdrop, image)
+        return image if image.mode == self.color else image.convert(self.color)
+
+
+def _full_scale(image: Image, stored: np.ndarray, tags: Any) -> int:
+    """The stored value that means white."""
+    if image.mode.startswith("I;16"):
+        return 4095 if tags.get(_TIFF_BITS) == (12,) else 65535
+    if image.mode == "I" and image.format in ("PNG", "PPM"):
+        return 65535
+    if image.mode == "F" and stored.min() >= 0 and stored.max() <= 1:
+        return 1
+    raise ValueError(
+        f"its pixels run from {stored.min()} to {stored.max()}, and the file does not say which "
+        "values are black and white. Pass value_range=(black, white)."
+    )
+
+
+def _as_stored(size: tuple[int, int] | None, orientation: int) -> tuple[int, int] | None:
+    return size[::-1] if size and 5 <= orientation <= 8 else size
+
+
+def _orientation(image: Image) -> int:
+    try:
+        return int(image.getexif().get(_ORIENTATION, 1))
+    except Exception:  # damaged metadata beside sound pixels, which viewers show as stored
+        return 1

@@ -1,0 +1,108 @@
+"""All that a loader gives its workers, as one protected object."""
+
+import contextlib
+import ctypes
+import gc
+import inspect
+import multiprocessing
+import os
+import sys
+import threading
+from typing import Any
+
+import torch
+from torch.utils.data import Subset, default_collate
+
+from mpdata.loader.epochs import Pinned
+from mpdata.loader.receiving import Channel
+from mpdata.loader.sending import Sender
+from mpdata.loader.stacking import Stacker
+from mpdata.process import private
+from mpdata.process.registry import protect
+from mpdata.process.transfer import Undelivered
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
+
+class WorkerSetup:
+    """It serves as torch's ``worker_init_fn``, and its ``collate`` as ``collate_fn``."""
+
+    _mpdata_name = "loader"  # how an attribute path in an error begins
+
+    def __init__(self, loader: Any, epochs: Pinned) -> None:
+        self.dataset = loader.dataset
+        self.collate_fn = loader.collate_fn
+        self.worker_init_fn = loader.worker_init_fn
+        self.epochs = epochs
+        self._channels = [Channel(loader.prefetch_factor or 2) for _ in range(loader.num_workers)]
+        self._files = [(channel.file, channel.number) for channel in self._channels]
+        self._sender: Sender | None = None
+        protect(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_channels": []}
+
+    def __call__(self, worker: int) -> None:
+        """Runs first in each worker, so what it changes is changed in no other process."""
+        self.epochs.hold()
+        steps = private.collate_steps()
+        if steps is not None:
+            self._sender = Sender(*self._files[worker])
+            if steps[torch.Tensor].__module__.startswith("torch."):  # else it is the user's own
+                stacker = Stacker(self._sender, steps[torch.Tensor])
+                steps[torch.Tensor] = stacker.stack
+                if self.collate_fn is default_collate and _gives_single_items(self.dataset):
+                    private.fetch_with(self.dataset, stacker.fetch)
+        threading.Thread(target=_end_with_parent, daemon=True).start()
+        _keep_freed_memory()
+        # Collections would visit, and so copy, every object that a fork inherited.
+        gc.freeze()
+        if self.worker_init_fn is not None:
+            self.worker_init_fn(worker)
+
+    def collate(self, items: Any) -> Any:
+        batch = self.collate_fn(items)
+        return batch if self._sender is None else self._sender.pack(batch)
+
+
+def _gives_single_items(dataset: Any) -> bool:
+    """Whether torch would ask for a batch's items one by one."""
+    while type(dataset) is Subset:
+        dataset = dataset.dataset
+    return inspect.getattr_static(dataset, "__getitems__", None) is None and not hasattr(
+        type(dataset), "__getattr__"
+    )
+
+
+class SetupAttribute:
+    """Arrives in a spawned worker as one attribute of the setup."""
+
+    def __init__(self, setup: WorkerSetup, name: str) -> None:
+        self.setup, self.name = setup, name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _part, (self.setup, self.name)
+
+    def __repr__(self) -> str:
+        return repr(getattr(self.setup, self.name))
+
+
+def _part(setup: WorkerSetup | Undelivered, name: str) -> Any:
+    return setup if type(setup) is Undelivered else getattr(setup, name)
+
+
+def _end_with_parent() -> None:
+    """Torch misses a parent's death under forkserver, and whenever the pipe to it is full."""
+    parent = multiprocessing.parent_process()
+    if parent is not None:
+        parent.join()
+        os._exit(1)
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from giving each batch's items back to the system, only to fault them in again."""
+    if sys.platform == "linux" and not any(name.startswith("MALLOC_") for name in os.environ):
+        with contextlib.suppress(AttributeError, OSError):  # another C library
+            mallopt = ctypes.CDLL(None).mallopt
+            mallopt(M_MMAP_THRESHOLD, 32 << 20)
+            mallopt(M_TRIM_THRESHOLD, 256 << 20)

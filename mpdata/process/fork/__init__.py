@@ -1,0 +1,1 @@
+"""Repair what a forked child shares with its parent."""

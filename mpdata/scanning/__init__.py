@@ -1,0 +1,1 @@
+"""Decode every file of a dataset, and name the bad ones."""
