@@ -1,18 +1,79 @@
+import gc
 import multiprocessing
+import weakref
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 
 from tests.files import write_all
-from tests.helpers import START_METHODS, with_tmpfs
+from tests.helpers import PICKLING, START_METHODS, with_tmpfs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
-# Forkserver workers then start in milliseconds instead of importing torch each.
-if "forkserver" in START_METHODS:
-    multiprocessing.set_forkserver_preload(["torch"])
+METHOD_FIXTURES = ("method", "start_method", "pickling_method")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--all-start-methods",
+        action="store_true",
+        help="also run the spawn case of the tests that are not marked with pytest.mark.spawn",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if PICKLING != "spawn" and not config.getoption("--all-start-methods"):
+        config.hook.pytest_deselected(items=list(filter(is_optional_spawn_case, items)))
+        items[:] = [item for item in items if not is_optional_spawn_case(item)]
+
+
+def is_optional_spawn_case(item):
+    """Spawn sends the same pickle as forkserver, and takes seconds to import torch."""
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    spawns = any(params.get(name) == "spawn" for name in METHOD_FIXTURES)
+    return spawns and not item.get_closest_marker("spawn")
+
+
+def pytest_collection_finish():
+    # Each full collection would otherwise visit every object that the imports made.
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def preloaded_forkserver():
+    """Start the server before any test changes folder. Its workers start in milliseconds."""
+    if "forkserver" in START_METHODS:
+        from multiprocessing import forkserver
+
+        multiprocessing.set_forkserver_preload(["torch", "tests.preload"])
+        forkserver.ensure_running()
+        # Each `mpdata.check` starts a server of its own, which needs none of the rest.
+        multiprocessing.set_forkserver_preload(["torch"])
+
+
+@pytest.fixture(autouse=True)
+def stop_abandoned_workers():
+    """Stop the workers of every pass that the test left unfinished.
+
+    A caught exception keeps torch's iterator in a reference cycle. The garbage collector closes
+    its queues first, so torch then waits 5 seconds for each worker, in some later test.
+    Torch has no public way to stop them.
+    """
+    passes, start = weakref.WeakSet(), _MultiProcessingDataLoaderIter.__init__
+
+    def start_and_remember(self, loader):
+        start(self, loader)
+        passes.add(self)
+
+    _MultiProcessingDataLoaderIter.__init__ = start_and_remember
+    yield
+    _MultiProcessingDataLoaderIter.__init__ = start
+    for unfinished in list(passes):
+        unfinished._shutdown_workers()
 
 
 @pytest.fixture(params=[None, *START_METHODS], ids=lambda method: method or "no-workers")
@@ -23,6 +84,13 @@ def method(request):
 
 @pytest.fixture(params=START_METHODS)
 def start_method(request):
+    """Every start method that this platform has."""
+    return request.param
+
+
+@pytest.fixture(params=[method for method in START_METHODS if method != "fork"])
+def pickling_method(request):
+    """Every start method that pickles the dataset."""
     return request.param
 
 

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="this need
 
 
 @pytest.mark.parametrize("pin_memory", [False, True])
+@pytest.mark.spawn
 def test_a_copy_that_waits_for_a_busy_gpu_gets_its_own_batch(pin_memory, start_method, tmp_path):
     np.save(tmp_path / "x.npy", np.arange(120, dtype="f4")[:, None].repeat(100_000, 1))
     options = {"num_workers": 2, "multiprocessing_context": start_method, "pin_memory": pin_memory}

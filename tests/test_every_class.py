@@ -113,6 +113,7 @@ def test_items_match_what_was_written_cold_and_after_a_read(make, method, tmp_pa
     assert_same([dataset[i] for i in range(len(dataset))], expected)
 
 
+@pytest.mark.spawn
 def test_all_classes_travel_together_after_a_chdir(start_method, tmp_path, monkeypatch):
     made = []
     for make in MAKERS:

@@ -22,7 +22,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: python -m pip install -e ".[test]" && python -m pytest -n 2
+      - run: python -m pip install -e ".[test]" && python -m pytest -n 2 --all-start-methods
 
   lint-and-engines:
     runs-on: ubuntu-latest

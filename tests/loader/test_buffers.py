@@ -34,6 +34,7 @@ def is_whole(values, number):
     return bool((torch.as_tensor(values) == number).all())
 
 
+@pytest.mark.spawn
 def test_buffers_are_used_again(start_method):
     assert len({batch.data_ptr() for batch in loader(start_method)}) <= 5
     assert not receiving._leases

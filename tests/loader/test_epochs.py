@@ -27,6 +27,7 @@ def loader(dataset, method=None, **options):
     return mpdata.DataLoader(dataset, None, collate_fn=as_is, **options)
 
 
+@pytest.mark.spawn
 def test_each_pass_is_the_next_epoch_through_wrappers_and_persistent_workers(method):
     wrapped = data.ConcatDataset([data.Subset(Draws(seed=0), range(12)), Draws(seed=0)])
     passes = loader(wrapped, method, persistent_workers=method is not None)

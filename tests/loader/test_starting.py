@@ -46,6 +46,7 @@ UNGUARDED = """
 
 
 @pytest.mark.parametrize("method", PICKLING_METHODS)
+@pytest.mark.spawn
 def test_a_script_with_no_guard_an_open_file_and_a_dot_dict_works(tmp_path, method):
     np.savez(tmp_path / "rows", x=[1, 2, 3])
     output = script(tmp_path, UNGUARDED.format(package="mpdata"), method).stdout

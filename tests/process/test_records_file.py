@@ -19,6 +19,7 @@ def test_a_saved_table_loads_whole(rows, tmp_path):
     assert os.listdir(tmp_path) == ["t"]
 
 
+@pytest.mark.spawn
 def test_a_loaded_table_reaches_workers(tmp_path, start_method):
     Records(ROWS).save(tmp_path / "t")
     assert load(Plain(Records.load(tmp_path / "t")), start_method, workers=1) == ROWS[:-4:-1]

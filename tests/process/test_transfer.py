@@ -125,6 +125,7 @@ def test_loading_a_pickle_does_not_rewrite_a_local_class():
     assert calls == [5]
 
 
+@pytest.mark.spawn
 def test_shared_values_stay_shared_across_datasets_and_the_init_function(start_method):
     tensor = torch.zeros(2).share_memory_()
     counter = multiprocessing.get_context(start_method).Value("i", 0)

@@ -61,6 +61,7 @@ def test_rows_equal_the_array_that_was_written(tmp_path_factory, save, array, or
     )
 
 
+@pytest.mark.spawn
 def test_files_of_every_kind_lie_end_to_end_in_workers(tmp_path, method):
     parts = np.split(np.arange(60).reshape(20, 3), [1, 5, 9, 9, 12])
     for n, (save, part) in enumerate(zip(SAVERS.values(), parts, strict=True)):

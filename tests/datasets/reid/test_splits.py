@@ -187,6 +187,7 @@ def test_each_transform_goes_to_its_own_sets(tmp_path):
     assert [each[0]["img"] for each in sets(splits)] == ["a", "b", "b"]
 
 
+@pytest.mark.spawn
 def test_joined_zips_keep_their_ids_apart_in_workers(tmp_path, method):
     roots = [lay_out(tmp_path / str(n), level=n) for n in range(3)]
     parts = [ReidSplits.from_folder(shutil.make_archive(r, "zip", r)) for r in roots]
