@@ -4,9 +4,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from torch.utils.data import Dataset
-
 from mpdata.datasets.base import LazyFileDataset
+from mpdata.datasets.wrappers import reachable
 from mpdata.process import shared
 from mpdata.process.epoch import Automatic, Epoch
 from mpdata.process.walk import attributes
@@ -14,17 +13,7 @@ from mpdata.process.walk import attributes
 
 def datasets_in(dataset: Any) -> list[LazyFileDataset]:
     """The mpdata datasets under any wrappers, such as ``Subset`` and ``ConcatDataset``."""
-    queue, seen = [dataset], {id(dataset)}
-    for holder in queue:
-        for value in attributes(holder).values():
-            members = value.values() if type(value) is dict else value
-            for member in members if type(value) in (list, tuple, dict) else [value]:
-                if not issubclass(type(member), Dataset):
-                    break  # a list of datasets starts with one; a list of a million paths does not
-                if id(member) not in seen:
-                    seen.add(id(member))
-                    queue.append(member)
-    return [found for found in queue if issubclass(type(found), LazyFileDataset)]
+    return [found for found in reachable(dataset) if issubclass(type(found), LazyFileDataset)]
 
 
 def samplers_in(loader: Any) -> list[Any]:

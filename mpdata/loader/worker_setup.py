@@ -11,8 +11,9 @@ import threading
 from typing import Any
 
 import torch
-from torch.utils.data import Subset, default_collate
+from torch.utils.data import default_collate
 
+from mpdata.datasets.wrappers import batch_source
 from mpdata.loader.epochs import Pinned
 from mpdata.loader.receiving import Channel
 from mpdata.loader.sending import Sender
@@ -67,11 +68,9 @@ class WorkerSetup:
 
 def _gives_single_items(dataset: Any) -> bool:
     """Whether torch would ask for a batch's items one by one."""
-    while type(dataset) is Subset:
-        dataset = dataset.dataset
-    return inspect.getattr_static(dataset, "__getitems__", None) is None and not hasattr(
-        type(dataset), "__getattr__"
-    )
+    source = batch_source(dataset)
+    has_batch_read = inspect.getattr_static(source, "__getitems__", None) is not None
+    return not has_batch_read and not hasattr(type(source), "__getattr__")
 
 
 class SetupAttribute:

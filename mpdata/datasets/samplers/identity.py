@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 import torch.distributed as dist
-from torch.utils.data import ConcatDataset, Sampler, Subset
+from torch.utils.data import Sampler
 
 from mpdata.datasets.images.ids import UNLABELLED
+from mpdata.datasets.wrappers import per_item
 from mpdata.errors import ArgumentError, whole_number
 from mpdata.process.records.table import Records
 
@@ -42,7 +43,7 @@ class IdentitySampler(Sampler[list[int]]):
             raise ArgumentError(
                 f"batch_size={batch_size} must be a multiple of instances={instances}."
             )
-        pids = _pids(dataset)
+        pids = per_item(dataset, _pids)
         unlabelled = str(UNLABELLED) if pids.dtype.kind == "U" else UNLABELLED
         self._indices = np.flatnonzero(pids != unlabelled)
         _, self._identities, self._counts = np.unique(
@@ -126,10 +127,6 @@ class IdentitySampler(Sampler[list[int]]):
 
 def _pids(dataset: Any) -> np.ndarray:
     """Each item's pid, found without reading the item."""
-    if isinstance(dataset, Subset):
-        return _pids(dataset.dataset)[np.asarray(dataset.indices, np.int64)]
-    if isinstance(dataset, ConcatDataset):
-        return np.concatenate([_pids(part) for part in dataset.datasets])
     records = getattr(dataset, "records", dataset)
     values: Any
     if isinstance(records, Records) and "pid" in (records.names or ()):

@@ -1,0 +1,53 @@
+"""Look inside datasets that wrap others, such as torch's ``Subset`` and ``ConcatDataset``."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from torch.utils.data import ConcatDataset, Dataset, Subset
+
+from mpdata.process.walk import attributes
+
+STOCK_GETTERS = (Subset.__getitem__, ConcatDataset.__getitem__)
+
+
+def members(dataset: object) -> list[Any]:
+    """The datasets directly inside a ``Subset`` or ``ConcatDataset``. Others have none."""
+    if isinstance(dataset, Subset):
+        return [dataset.dataset]
+    return list(dataset.datasets) if isinstance(dataset, ConcatDataset) else []
+
+
+def leaves(dataset: object) -> list[Any]:
+    """The datasets that read the items. A wrapper that overrides ``__getitem__`` is one of them."""
+    if getattr(type(dataset), "__getitem__", None) in STOCK_GETTERS and members(dataset):
+        return [leaf for member in members(dataset) for leaf in leaves(member)]
+    return [dataset]
+
+
+def per_item(dataset: object, values_of: Callable[[Any], np.ndarray]) -> np.ndarray:
+    """One value for each item, given a function that lists them for an unwrapped dataset."""
+    parts = [per_item(member, values_of) for member in members(dataset)]
+    values = np.concatenate(parts) if parts else values_of(dataset)
+    return values[np.asarray(dataset.indices, np.int64)] if isinstance(dataset, Subset) else values
+
+
+def batch_source(dataset: object) -> object:
+    """The dataset that torch asks for a whole batch: a plain ``Subset`` passes the request on."""
+    return batch_source(*members(dataset)) if type(dataset) is Subset else dataset
+
+
+def reachable(dataset: object) -> list[object]:
+    """The dataset and every ``Dataset`` that it holds, through users' own wrappers too."""
+    queue, seen = [dataset], {id(dataset)}
+    for holder in queue:
+        for value in attributes(holder).values():
+            held = value.values() if type(value) is dict else value
+            for member in held if type(value) in (list, tuple, dict) else [value]:
+                # Stopping at the first non-dataset avoids scanning a list of a million paths.
+                if not issubclass(type(member), Dataset):
+                    break
+                if id(member) not in seen:
+                    seen.add(id(member))
+                    queue.append(member)
+    return queue
