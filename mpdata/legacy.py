@@ -22,12 +22,24 @@ MOVED = {
     "diagnose.scan_report": {"report.scan.result": "Clip Picture Problem ScanReport"},
     "formats.images": {"formats.images.reader": "ImageReader"},
     "formats.mu_law": {"formats.audio.mu_law": "mu_law_decode mu_law_encode"},
+    "process.openers": {"process.kinds.numpy": "open_npz"},
     "process.records": {"process.records.table": "Records TextColumn _column"},
+    "process.reopen": {
+        "process.kinds": "closed_file",
+        "process.kinds.files": "binary_file text_file",
+        "process.kinds.hdf5": "hdf5_file hdf5_member",
+        "process.kinds.lmdb": "lmdb_environment",
+        "process.kinds.numpy": "mapped_array",
+        "process.kinds.sound": "sound_file",
+        "process.kinds.sqlite": "sqlite_connection sqlite_cursor",
+        "process.kinds.tar": "tar_file",
+        "process.kinds.zip": "zip_file",
+    },
 }
-# These old modules are now packages, whose ``__getattr__`` is ``moved_names``.
+# These old modules still exist, most as packages, and their ``__getattr__`` is ``moved_names``.
 PACKAGES = (
     *("datasets.arrays", "datasets.audio", "datasets.images", "datasets.reid"),
-    *("datasets.samplers", "formats.images", "process.records"),
+    *("datasets.samplers", "formats.images", "process.openers", "process.records"),
 )
 
 

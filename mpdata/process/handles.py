@@ -8,9 +8,7 @@ import contextlib
 import itertools
 import os
 import re
-import sqlite3
 import sys
-import tarfile
 import threading
 import time
 import weakref
@@ -18,8 +16,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from mpdata.process import openers
-from mpdata.process.kinds import kind_of
+from mpdata.process.kinds import kind_of, lmdb
 from mpdata.process.locks import process_lock
 
 # A thread may seek through one call and read through the next, so it always keeps its last few.
@@ -63,13 +60,10 @@ class Handles:
     def close(self) -> None:
         """Close this owner's handles in this process."""
         for handle in self.release():
-            # Datasets share an environment, and arrays may point into a map: those close with
-            # their last user.
-            if kind_of(handle) not in ("lmdb", "array") and hasattr(type(handle), "close"):
-                with contextlib.suppress(sqlite3.ProgrammingError):  # it is another thread's
-                    handle.close()
-            if isinstance(handle, tarfile.TarFile) and handle.fileobj is not None:
-                handle.fileobj.close()
+            if kind := kind_of(handle):
+                kind.close(handle)
+            elif hasattr(type(handle), "close"):
+                handle.close()
 
     def release(self, this_thread: bool = False) -> list[Any]:
         """Take this owner's handles out of the cache."""
@@ -134,12 +128,12 @@ def _open(slot: Slot, opener: Callable[..., Any], args: tuple[Any, ...], tries: 
             raise
         # LMDB opens once per process, and threads can share it: use what another has opened.
         twins = [other for key, other in _cache.copy().items() if key[:2] == slot[:2]]
-        handle = twins[0] if twins else openers.known_lmdb(refusal[1])
+        handle = twins[0] if twins else lmdb.already_open(refusal[1])
         if handle is None:
             time.sleep(0.01)  # another thread may be in the middle of closing it
             return _open(slot, opener, args, tries - 1)
-    if kind_of(handle) == "lmdb":
-        openers.remember_lmdb(handle, handle.path())
+    if isinstance(kind_of(handle), lmdb.Environment):
+        lmdb.remember(handle, handle.path())
     return handle
 
 

@@ -20,7 +20,7 @@ from typing import Any, Literal
 import cloudpickle
 
 from mpdata.errors import TransferError
-from mpdata.process import definitions, private, registry, reopen, shared
+from mpdata.process import definitions, kinds, private, registry, shared
 from mpdata.process.walk import attributes, walk
 
 PROTOCOL = 5
@@ -64,7 +64,7 @@ class Pickler(cloudpickle.Pickler):
         if value is outside:
             return NotImplemented
         self.last_seen = value
-        if (reduced := reopen.recipe(value)) is not None:
+        if (reduced := kinds.recipe(value)) is not None:
             return reduced
         if self._purpose == "launch" and _is_small_private_tensor(value):
             # Shared memory would cost a descriptor each, and forkserver passes only 250.

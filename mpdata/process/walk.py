@@ -24,9 +24,6 @@ OPAQUE = (*ATOMS, types.ModuleType, logging.Logger, memoryview, bytearray)
 SEQUENCES = (list, tuple, collections.deque, set, frozenset)
 CONTAINERS = (*SEQUENCES, dict, collections.OrderedDict, types.SimpleNamespace)
 LONG = 100
-# Of a handle, only what it reads from: an archive's table of members can be huge.
-SOURCES = {"buffered": "raw", "text": "buffer", "zip": "fp", "tar": "fileobj", "npz": "zip"}
-SOURCES |= {"sound": "name", "sqlite cursor": "connection"}
 
 
 def walk(
@@ -84,12 +81,14 @@ def _children(path: str, value: Any) -> Iterable[tuple[str, Any]]:
     cls, kind = type(value), kind_of(value)
     if issubclass(cls, OPAQUE):
         return
-    if kind == "array":
+    if issubclass(cls, np.ndarray):
         if value.dtype == object and not _only_atoms(items := value.ravel().tolist()):
             yield from ((f"{path}[{i}]", item) for i, item in enumerate(items))
-    elif kind is not None:
-        with contextlib.suppress(AttributeError, KeyError, ValueError):  # no source, or detached
-            yield f"{path}.{SOURCES[kind]}", getattr(value, SOURCES[kind])
+    elif kind and kind.reopens:
+        # Visit only what the handle reads from, because an archive's table of members can be huge.
+        for name in kind.reads_from:
+            with contextlib.suppress(AttributeError, ValueError):  # It is absent or detached.
+                yield f"{path}.{name}", getattr(value, name)
     elif issubclass(cls, type):
         if is_users(value):
             yield from ((f"{value.__name__}.{k}", v) for k, v in list(vars(value).items()))

@@ -11,104 +11,61 @@ import torch
 from mpdata.diagnose.faults import Fault
 from mpdata.diagnose.target import CheckTarget, contents
 from mpdata.process import registry
-from mpdata.process.kinds import kind_of
+from mpdata.process.kinds import HandleKind, kind_of
 from mpdata.process.walk import ATOMS, attributes, walk
 from mpdata.report.findings import ERROR, NOTE, WARNING
 
-# Handles that mpdata cannot open again by itself, so that only lazy cures them.
-FOREIGN = {
-    ("cv2", "VideoCapture"),
-    ("decord", "VideoReader"),
-    ("decord", "AudioReader"),
-    ("av", "InputContainer"),
-    ("torchcodec", "VideoDecoder"),
-    ("rasterio", "DatasetReader"),
-    ("osgeo", "Dataset"),
-    ("netCDF4", "Dataset"),
-    ("tables", "File"),
-    ("pysam", "AlignmentFile"),
-    ("pysam", "FastaFile"),
-    ("psycopg", "Connection"),
-    ("psycopg2", "connection"),
-}
-# Read with pread or through a map, so a shared position seldom matters.
-POSITIONLESS = ("hdf5", "hdf5 member", "hdf5 attributes")
-WRAPPERS = ("buffered", "text", "zip", "tar", "npz")
 # What the caller prints to. A dataset may hold one, and it is not a data file.
-CALLERS_STREAMS: list[Any] = []
+CALLERS_STREAMS: list[object] = []
 
 
 class Handle(NamedTuple):
     path: str
-    value: Any
+    value: object
     identity: tuple[str, str]  # its class and its file
+    kind: HandleKind
 
 
-def type_name(value: Any) -> str:
-    cls = type(value)
+def type_name(value: object) -> str:
+    cls, kind = type(value), kind_of(value)
     package = str(cls.__module__).partition(".")[0].lstrip("_")
-    package = "lmdb" if str(kind_of(value)).startswith("lmdb") else package
+    if kind and package == "builtins":  # Some extension types do not name their library.
+        package = kind.classes[0].partition(".")[0]
     hidden = package in ("builtins", "main__", "mp_main__")
     return cls.__name__ if hidden else f"{package}.{cls.__name__}"
 
 
-def is_foreign(value: Any) -> bool:
-    mro = type(value).__mro__
-    return any((str(cls.__module__).partition(".")[0], cls.__name__) in FOREIGN for cls in mro)
+def is_handle(value: object) -> bool:
+    """Whether the value is a handle that plain pickle refuses."""
+    return (kind := kind_of(value)) is not None and not kind.pickles
 
 
-def is_handle(value: Any) -> bool:
-    return kind_of(value) not in (None, "array") or is_foreign(value)
-
-
-def handle_fix(value: Any) -> str:
-    """The fix where the usual one does not work."""
-    if is_foreign(value):
-        return f"Open it with mpdata.lazy({type_name(value)}, path), so that each worker has one."
-    if _is_writable(value):
+def handle_fix(value: object) -> str:
+    """The fix for a handle, or "" where the usual one works."""
+    kind = kind_of(value)
+    if kind and kind.reopens and _is_writable(kind, value):
         return "Open it read-only, close it first, or use mpdata.lazy(opener, *args)."
-    if kind_of(value) == "lmdb part":
-        return "Keep mpdata.lazy(lmdb.open, path, readonly=True), and begin() for each item."
-    return ""
+    return kind.advice(type_name(value)) if kind else ""
 
 
-def open_handles(held: Iterable[tuple[str, Any]]) -> list[Handle]:
+def open_handles(held: Iterable[tuple[str, object]]) -> list[Handle]:
     """The outermost open handles: a zip file, and not the file that it reads from."""
     found: list[Handle] = []
     inner: set[int] = set()
     for path, value in held:
-        if is_handle(value) and id(value) not in inner:
+        if (kind := kind_of(value)) and not kind.pickles and id(value) not in inner:
             parts = [part for _, part in walk(value, seen={id(type(value))})]
             inner.update(map(id, parts))
-            with contextlib.suppress(Exception):  # each library has its own error for "closed"
-                if (file := _file_of(value, parts)) is not None:
-                    found.append(Handle(path, value, (type_name(value), file)))
+            with contextlib.suppress(Exception):  # Each library has its own error for "closed".
+                file = kind.file_name(value, parts)
+                if file is not None and value not in CALLERS_STREAMS:
+                    found.append(Handle(path, value, (type_name(value), file), kind))
     return found
 
 
-def _file_of(value: Any, parts: list[Any]) -> str | None:
-    """A name for what the handle reads. None, or an error, if a fork would share nothing."""
-    kind = kind_of(value)
-    if kind in ("raw", *WRAPPERS):
-        raw = next(part for part in parts if kind_of(part) == "raw")
-        return str(raw.name) if raw.fileno() > 2 and value not in CALLERS_STREAMS else None
-    if kind in ("hdf5", "hdf5 member"):
-        return value.file.filename if value.file.driver != "core" else None
-    if kind == "sqlite":
-        with contextlib.suppress(Exception):  # it may belong to another thread
-            return "" if value.execute("PRAGMA database_list").fetchone()[2] else None
-        return "" if value.total_changes >= 0 else None
-    if kind == "lmdb":
-        return value.path()
-    if kind == "sound":
-        return None if value.closed else str(value.name)
-    return "" if getattr(value, "isOpened", lambda: True)() else None
-
-
-def _is_writable(value: Any) -> bool:
+def _is_writable(kind: HandleKind, value: object) -> bool:
     with contextlib.suppress(Exception):
-        mode = (value.file if kind_of(value) == "hdf5 member" else value).mode
-        return bool(set(mode) & set("wax+"))
+        return bool(set(kind.mode(value)) & set("wax+"))
     return False
 
 
@@ -119,18 +76,15 @@ def shared_by_fork(target: CheckTarget) -> Iterator[tuple[Handle, Fault]]:
     roots = [value for _, value in held if registry.is_protected(value)]
     roots = list(target.parts().values()) if target.is_cured else roots
     cured = {id(value) for root in roots for _, value in contents(root, "", seen)}
-    by_offset = {"pread", "preadv", "mmap"} & target.names_used()
+    names_used = target.names_used()
     for handle in open_handles(held):
-        path, value, (name, _) = handle
-        kind, is_writable = kind_of(value), _is_writable(value)
-        if id(value) in cured and not (is_foreign(value) or is_writable):
+        path, value, (name, _), kind = handle
+        if id(value) in cured and kind.reopens and not _is_writable(kind, value):
             continue
-        is_mild = kind in POSITIONLESS or (by_offset and kind in ("raw", "buffered"))
-        is_log = is_writable and kind in ("raw", "buffered", "text") and not value.readable()
-        message = f"{path} is an open {name} that all workers share"
-        if not (is_mild or is_log):
+        message, severity = f"{path} is an open {name} that all workers share", WARNING
+        if not kind.is_safe_to_share(value, names_used):
             message += ", so their reads can return wrong data with no error"
-        severity = WARNING if is_mild or is_log else ERROR
+            severity = ERROR
         yield handle, Fault("MP201", path, message, severity, ("fork",), fix=handle_fix(value))
 
 

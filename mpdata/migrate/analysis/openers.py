@@ -1,67 +1,30 @@
-"""The calls that open a handle, and what is known of each kind."""
+"""The calls that open a handle in source code, and how the code uses it."""
 
 import ast
-from typing import Any, NamedTuple
+from typing import Any
 
 from mpdata.migrate.analysis import flow, names
 from mpdata.migrate.analysis.names import Step
+from mpdata.process.kinds import KINDS, HandleKind, lmdb
 
 
-class Kind(NamedTuple):
-    label: str
-    reopens: bool = False  # worker_safe knows how
-    seeks: bool = True  # forked readers move one another's position
-    pickles: bool = False
-    # The methods and attributes that give something which is still tied to the handle.
-    parts: tuple[str, ...] = ()
+def opened_by(name: str) -> HandleKind | None:
+    """The kind of handle that a function opens, given its full name."""
+    return next((kind for kind in KINDS if name in kind.openers), None)
 
 
-HDF5 = Kind("HDF5 file", True, False, parts=("get", "keys", "values", "items", "attrs"))
-NPZ = Kind("npz file", True, parts=("keys", "values", "items", "f"))
-MAPPED = Kind("memory map", True, False, pickles=True)
-FILE = Kind("file", True)
-LMDB = Kind("LMDB environment", True, False, parts=("begin", "cursor", "open_db"))
-TRANSACTION = Kind("LMDB transaction", seeks=False)
-SQLITE = Kind("SQLite connection", True, parts=("cursor", "execute"))
-VIDEO = Kind("video reader")
-
-_KINDS = {
-    "h5py.File": HDF5,
-    "numpy.load": NPZ,
-    "numpy.memmap numpy.lib.format.open_memmap": MAPPED,
-    "open io.open builtins.open": FILE,
-    "gzip.open gzip.GzipFile bz2.open bz2.BZ2File lzma.open codecs.open": Kind("file"),
-    "zipfile.ZipFile": Kind("zip file", True),
-    "tarfile.open tarfile.TarFile tarfile.TarFile.open": Kind("tar file", True),
-    "soundfile.SoundFile": Kind("sound file", True),
-    "wave.open": Kind("sound file"),
-    "lmdb.open lmdb.Environment": LMDB,
-    "sqlite3.connect": SQLITE,
-    "mmap.mmap": Kind("memory map", seeks=False),
-    "cv2.VideoCapture decord.VideoReader av.open imageio.get_reader": VIDEO,
-    "tables.open_file tables.File pandas.HDFStore": Kind("HDF5 file", parts=("root", "get_node")),
-    "netCDF4.Dataset": Kind("netCDF file"),
-    "rasterio.open osgeo.gdal.Open gdal.Open openslide.OpenSlide openslide.open_slide": Kind(
-        "image"
-    ),
-    "tifffile.TiffFile": Kind("TIFF file"),
-    "pysam.FastaFile pysam.Fastafile pysam.AlignmentFile pysam.TabixFile": Kind("genome file"),
-    "pyBigWig.open pyfaidx.Fasta": Kind("genome file"),
-    "pyarrow.parquet.ParquetFile": Kind("Parquet file", seeks=False),
-    "mxnet.recordio.MXIndexedRecordIO": Kind("RecordIO file", pickles=True),
-    "shelve.open dbm.open plyvel.DB leveldb.LevelDB": Kind("database"),
-    "psycopg2.connect pymysql.connect pymongo.MongoClient": Kind("database connection"),
-}
-KINDS = {name: kind for group, kind in _KINDS.items() for name in group.split()}
+# The kinds that the rules treat in a way of their own.
+FILE, ZIP, HDF5 = map(opened_by, ("open", "zipfile.ZipFile", "h5py.File"))
+NPZ, MAPPED, VIDEO = map(opened_by, ("numpy.load", "numpy.memmap", "cv2.VideoCapture"))
+SQLITE, LMDB = map(opened_by, ("sqlite3.connect", "lmdb.open"))
+TRANSACTION = lmdb.Transaction()
 
 
-def kind_of(node: Any) -> Kind | None:
+def kind_of(node: Any) -> HandleKind | None:
     """The kind of handle that a call opens. For ``numpy.load`` it may prove to be none."""
-    if not isinstance(node, ast.Call):
+    if not isinstance(node, ast.Call) or names.is_mpdata(node.func, "lazy"):
         return None
-    if names.is_mpdata(node.func, "lazy"):
-        return None
-    kind = KINDS.get(names.qualified(node.func))
+    kind = opened_by(names.qualified(node.func))
     if kind is None and names.qualified(node.func).endswith((".VideoCapture", ".VideoReader")):
         return None if names.definition(node.func) else VIDEO  # many libraries copy these two
     if kind is None and names.last_name(node.func) == "open":
@@ -80,9 +43,9 @@ def writes(call: Any) -> bool:
     name = names.qualified(call.func)
     if name == "numpy.load":
         return bool({"r+", "w+"} & set(flow.texts(names.argument(call, "mmap_mode", 1))))
-    if KINDS.get(name) is LMDB:
+    if opened_by(name) is LMDB:
         return not any(flow.constants(names.argument(call, "readonly")))
-    position = {"numpy.memmap": 2}.get(name, 1 if name in KINDS else 0)
+    position = {"numpy.memmap": 2}.get(name, 1 if opened_by(name) else 0)
     mode = names.argument(call, "mode", position)
     if mode is None or name.startswith(("sqlite3", "decord", "cv2", "mmap", "imageio")):
         return name in ("numpy.memmap", "pandas.HDFStore", "shelve.open")
@@ -90,7 +53,7 @@ def writes(call: Any) -> bool:
     return not modes or any(set(text) & set("wax+") for text in modes)
 
 
-def is_tied(kind: Kind, steps: tuple[Step, ...]) -> bool:
+def is_tied(kind: HandleKind, steps: tuple[Step, ...]) -> bool:
     """Whether these steps from a handle end at something that still needs it open."""
     for position, (step, key) in enumerate(steps):
         if step == "item" and kind is HDF5:
@@ -116,7 +79,7 @@ def _is_text(key: Any) -> bool:
     )
 
 
-def loaded_kind(call: Any, uses: list[Any]) -> tuple[Kind | None, bool]:
+def loaded_kind(call: Any, uses: list[Any]) -> tuple[HandleKind | None, bool]:
     """What ``numpy.load`` gives, by its path and by how the result is used; and if that is sure."""
     paths = flow.texts(names.argument(call, "file", 0))
     if any(path.endswith("npz") for path in paths):
@@ -129,7 +92,7 @@ def loaded_kind(call: Any, uses: list[Any]) -> tuple[Kind | None, bool]:
     return (MAPPED if any(flow.constants(names.argument(call, "mmap_mode", 1))) else None), False
 
 
-def is_read_in_order(kind: Kind, uses: list[Any]) -> bool:
+def is_read_in_order(kind: HandleKind, uses: list[Any]) -> bool:
     """Whether each read goes on from the last, so that a handle per worker would repeat rows."""
     if not kind.seeks or kind is SQLITE:
         return False
@@ -137,8 +100,7 @@ def is_read_in_order(kind: Kind, uses: list[Any]) -> bool:
     for use in (use for use in uses if isinstance(use.parent.parent, ast.Call)):
         is_whole = names.last_name(use.parent) == "read" and not use.parent.parent.args
         if names.last_name(use.parent) == "read" and kind is not VIDEO:
-            is_by_name = kind.label == "zip file"
-            done.add("whole" if is_whole or is_by_name else "next")
+            done.add("whole" if is_whole or kind is ZIP else "next")
     done |= {names.last_name(getattr(use.parent, "func", None)) for use in uses}
     onward = {"readline", "__next__", "next", "grab", *["read"] * (kind is VIDEO)}
     return bool(done & onward) and not done & {"seek", "set", "setpos", "rewind"}
@@ -152,7 +114,7 @@ IN_ORDER = (
 
 def suits_lazy(call: Any, uses: list[Any]) -> bool:
     """Whether a stand-in serves every use: none hands it on, tests its type or writes to it."""
-    if names.qualified(call.func) not in KINDS or writes(call):
+    if not opened_by(names.qualified(call.func)) or writes(call):
         return False
     inputs = [value for given in names.arguments(call) for value in flow.values(given)]
     if any(kind_of(v) or names.last_name(getattr(v, "func", None)) == "fileno" for v in inputs):

@@ -6,10 +6,10 @@ from typing import Any
 
 from mpdata.migrate.analysis import classes, flow, names, openers
 from mpdata.migrate.analysis.names import Binding
-from mpdata.migrate.analysis.openers import Kind
 from mpdata.migrate.analysis.survey import Carried, Survey
 from mpdata.migrate.rewrite import edits
 from mpdata.migrate.rewrite.edits import Edit, Fault
+from mpdata.process.kinds import HandleKind
 from mpdata.report.findings import NOTE, WARNING
 
 _PER_PROCESS = ("getpid", "get_worker_info", "current_process", "register_at_fork")
@@ -35,10 +35,10 @@ def _is_lazy(call: Any) -> bool:
     return isinstance(call, ast.Call) and names.is_mpdata(call.func, "lazy") and bool(call.args)
 
 
-def _kind(call: Any) -> Kind | None:
+def _kind(call: Any) -> HandleKind | None:
     # What is taken out of a lazy handle is real, and open in the parent.
     if _is_lazy(call):
-        return openers.KINDS.get(names.qualified(call.args[0]))
+        return openers.opened_by(names.qualified(call.args[0]))
     return openers.kind_of(call)
 
 
@@ -115,7 +115,8 @@ def _judge(item: Carried, call: Any, kept: list[tuple[str, Binding, flow.Origin]
         attribute = next(name for name, _, found in kept if found.steps)
     if kind is None:
         return None
-    reopens = kind.reopens and (_is_lazy(call) or not openers.writes(call))
+    reopens = kind.reopens and kind is not openers.TRANSACTION
+    reopens = reopens and (_is_lazy(call) or not openers.writes(call))
     if item.is_protected and reopens:
         return None
     code, where = "MP101", f"{cls.name}.{attribute}"
@@ -172,7 +173,7 @@ def _keeps_query(item: Carried, attribute: str) -> bool:
 
 
 def _cure(
-    item: Carried, call: Any, kept: list[Any], uses: list[Any], kind: Kind, reopens: bool
+    item: Carried, call: Any, kept: list[Any], uses: list[Any], kind: HandleKind, reopens: bool
 ) -> tuple[Edit | None, str]:
     attribute, binding, origin = kept[0]
     if kind is openers.TRANSACTION:

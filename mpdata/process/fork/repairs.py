@@ -6,19 +6,21 @@ changes, so this also reaches handles inside tuples, closures and wrappers.
 """
 
 import contextlib
+import io
 import os
 import stat
 import sys
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any
+from zipfile import ZipFile
 
 from mpdata.errors import TransferError
-from mpdata.process import descriptors, handles, reopen
+from mpdata.process import descriptors, handles, kinds
 from mpdata.process.epoch import Epoch
 from mpdata.process.fork import threads as fork_threads
 from mpdata.process.fork.rebind import rebind
-from mpdata.process.kinds import kind_of
+from mpdata.process.kinds import kind_of, lmdb, sqlite
 from mpdata.process.walk import walk
 
 _local = threading.local()
@@ -32,7 +34,7 @@ class ForkRepairs:
         self.keep = handles.cached()
         self.has_threads = threading.active_count() > 1
         self.positions: dict[int, tuple[int, str]] = {}  # descriptor: position, attribute path
-        self.environments: list[tuple[str, Any, reopen.Recipe | None]] = []
+        self.environments: list[tuple[str, Any, kinds.Recipe | None]] = []
         self.locked: list[tuple[str, Any]] = []  # handles whose lock another thread may hold
         self.failure: str | None = None
         self.undo: Callable[[], None] = lambda: None
@@ -49,16 +51,16 @@ class ForkRepairs:
         # An LMDB environment has no position, but an inherited one with locks loses one of its
         # 126 reader slots at each read, and none can be opened anew while it lives. Closing it
         # would end a transaction that the dataset holds.
-        if all(kind_of(value) == "lmdb" for _, value in held):
+        if all(_is_environment(value) for _, value in held):
             for path, value in (*held, *cached):
-                if kind_of(value) == "lmdb" and _reads_only(value):
+                if _is_environment(value) and _reads_only(value):
                     is_held = any(value is other for _, other in held)
                     is_shareable = is_held or (self.has_threads and id(value) in map(id, self.keep))
                     if value.flags()["lock"] or not is_shareable:
                         self.environments.append(
-                            (path, value, reopen.recipe(value) if is_held else None)
+                            (path, value, kinds.recipe(value) if is_held else None)
                         )
-        idle = {id(handle) for handle in handles.idle() if kind_of(handle) != "lmdb"}
+        idle = {id(handle) for handle in handles.idle() if not _is_environment(handle)}
         self.keep = [h for h in self.keep if not (id(h) in idle and _reads_only(h))]
         if self.has_threads and "databases" in self._swept:
             self.undo = fork_threads.let_calls_end()
@@ -69,19 +71,17 @@ class ForkRepairs:
             kind = kind_of(value)
             if type(value) is Epoch:
                 value.share()
-            elif kind == "raw" and not value.closed:
-                self._add(value.fileno(), path)
-            elif kind in ("hdf5", "hdf5 member") and value:
-                if value.file.driver == "sec2":
-                    self._add(value.file.id.get_vfd_handle(), path)
-                elif value.file.driver != "core":
-                    self._sweep("files", path)
-            elif kind in ("sound", "sqlite"):
-                self._sweep("databases" if kind == "sqlite" else "files", path)
-            elif kind in ("lmdb", "lmdb part"):
+            elif isinstance(kind, sqlite.Sqlite):
+                self._sweep("databases", path)
+            elif isinstance(kind, lmdb.Environment | lmdb.Transaction):
                 yield path, value
-            is_used_again = kind == "sqlite" or (kind in ("buffered", "zip") and not cached)
-            if self.has_threads and is_used_again:
+            elif kind and (fd := kind.descriptor(value)) is not None:
+                if fd == kinds.UNKNOWN_DESCRIPTOR:
+                    self._sweep("files", path)
+                else:
+                    self._add(fd, path)
+            has_lock = issubclass(type(value), io.BufferedReader | ZipFile) and not cached
+            if self.has_threads and (has_lock or isinstance(kind, sqlite.Sqlite)):
                 self.locked.append((path, value))
 
     def _sweep(self, what: str, path: str) -> None:
@@ -138,7 +138,8 @@ class ForkRepairs:
 
 
 def watch(datasets: Callable[[], Iterable[Any]]) -> None:
-    """Cure these datasets, and the handle cache, at every later fork."""
+    """Repair these datasets, and the handle cache, at every later fork."""
+    iter(kinds.KINDS)  # This imports the kinds now, because an import in a fork hook can deadlock.
 
     def before() -> None:
         _local.repairs = ForkRepairs(datasets())
@@ -159,13 +160,17 @@ def _access(fd: int) -> int:
     return fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
 
 
+def _is_environment(value: object) -> bool:
+    return isinstance(kind_of(value), lmdb.Environment)
+
+
 def _reads_only(handle: Any) -> bool:
     kind = kind_of(handle)
     try:
-        if kind == "lmdb":
+        if _is_environment(handle):
             return handle.flags()["readonly"]
-        return kind == "npz" or (kind is not None and handle.mode in ("r", "rb"))
-    except Exception:  # closed, or of a kind that has no mode
+        return kind is not None and kind.reopens and kind.mode(handle) in ("r", "rb")
+    except Exception:  # It is closed, or of a kind that has no mode.
         return False
 
 

@@ -1,25 +1,22 @@
 """A fork copies every lock, but only one thread. Undo or detect what the others left behind."""
 
 import contextlib
-import functools
 import io
 import sqlite3
 import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from zipfile import ZipFile
 
 from mpdata.process import private
-from mpdata.process.kinds import kind_of
 
 PATIENCE = 5.0
 PAUSE = 0.005
 
 
-def finishes(step: Callable[[], Any]) -> bool:
+def finishes(step: Callable[[], object]) -> bool:
     """Whether a step ends, with or without an error, rather than wait for a lock for ever."""
-
     done = threading.Event()
 
     def run() -> None:
@@ -50,11 +47,11 @@ def let_calls_end() -> Callable[[], None]:
     return lambda: sys.setswitchinterval(interval)
 
 
-def recover(handles: list[tuple[str, Any]]) -> str | None:
+def recover(handles: list[tuple[str, object]]) -> str | None:
     """In the child, give these handles new locks. Returns the path of one that stays locked."""
-    private.renew_locks(handle for _, handle in handles if kind_of(handle) == "zip")
+    private.renew_locks(handle for _, handle in handles if isinstance(handle, ZipFile))
     for path, handle in handles:
-        if kind_of(handle) == "sqlite" and not finishes(functools.partial(_use_sqlite, handle)):
+        if isinstance(handle, sqlite3.Connection) and not _sqlite_works(handle):
             return path
         with contextlib.suppress(AttributeError, OSError, ValueError):  # no open reader
             if not isinstance(handle, io.BufferedReader):
@@ -62,14 +59,15 @@ def recover(handles: list[tuple[str, Any]]) -> str | None:
             if type(handle.raw) is io.FileIO:
                 handle.raw.seek(max(0, handle.tell()))
                 io.BufferedReader.__init__(handle, handle.raw)  # which makes a new lock
-            elif handle.raw.seekable() and not finishes(
-                handle.peek
-            ):  # a decompressor, with locks of its own
+            elif handle.raw.seekable() and not finishes(handle.peek):  # A decompressor has locks.
                 return path
     return None
 
 
-def _use_sqlite(inherited: sqlite3.Connection) -> None:
-    with contextlib.closing(sqlite3.connect("")) as connection:
-        connection.execute("CREATE TABLE t (x)")
-    inherited.execute("SELECT 1")
+def _sqlite_works(inherited: sqlite3.Connection) -> bool:
+    def use() -> None:
+        with contextlib.closing(sqlite3.connect("")) as connection:
+            connection.execute("CREATE TABLE t (x)")
+        inherited.execute("SELECT 1")
+
+    return finishes(use)

@@ -1,0 +1,86 @@
+"""h5py's files, groups, datasets and attributes."""
+
+import os
+from typing import Any, BinaryIO
+
+from mpdata.process.descriptors import locate
+from mpdata.process.kinds import (
+    KINDS,
+    UNKNOWN_DESCRIPTOR,
+    HandleKind,
+    Recipe,
+    closed_file,
+    require_read_only,
+)
+
+SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
+
+
+@KINDS.register
+class Hdf5(HandleKind):
+    label = "HDF5 file"
+    classes = ("h5py.File", "h5py.Group", "h5py.Dataset")
+    openers = ("h5py.File",)
+    parts = ("get", "keys", "values", "items", "attrs")
+    suffixes = SUFFIXES
+    opens_streams = True
+    seeks = False  # HDF5 reads with pread, so a shared position seldom matters.
+
+    def open(self, source: str | BinaryIO) -> object:
+        return hdf5_file(source, {})
+
+    def recipe(self, handle: Any) -> Recipe:
+        import h5py
+
+        if not handle:
+            return closed_file, ()
+        if not isinstance(handle, h5py.File):
+            return hdf5_member, (self.recipe(handle.file), handle.name)
+        require_read_only(handle.mode == "r")
+        driver, access = handle.driver, handle.id.get_access_plist()
+        if driver not in ("sec2", "windows", "stdio", "core"):
+            raise OSError(f"it uses the {driver!r} driver, which has no path to open again")
+        fd = handle.id.get_vfd_handle() if driver == "sec2" and os.name == "posix" else None
+        _, slots, size, eviction = access.get_cache()
+        options = {"rdcc_nslots": slots, "rdcc_nbytes": size, "rdcc_w0": eviction}
+        options |= {"swmr": handle.swmr_mode, "driver": "core" if driver == "core" else None}
+        if hasattr(access, "get_file_locking") and not access.get_file_locking()[0]:
+            options["locking"] = False
+        return hdf5_file, (locate(handle.filename, fd), options)
+
+    def descriptor(self, handle: Any) -> int | None:
+        if not handle or (file := handle.file).driver == "core":
+            return None
+        return file.id.get_vfd_handle() if file.driver == "sec2" else UNKNOWN_DESCRIPTOR
+
+    def file_name(self, handle: Any, inner: list[object]) -> str | None:
+        return handle.file.filename if handle.file.driver != "core" else None
+
+    def mode(self, handle: Any) -> str:
+        return handle.file.mode
+
+
+@KINDS.register
+class Attributes(HandleKind):
+    classes = ("h5py.AttributeManager",)
+    seeks = False
+
+    def recipe(self, attributes: Any) -> Recipe:
+        import h5py
+
+        owner = attributes._id
+        if not owner.valid:
+            return closed_file, ()
+        file = h5py.File(h5py.h5i.get_file_id(owner))
+        return getattr, (file[h5py.h5i.get_name(owner)], "attrs")
+
+
+def hdf5_file(source: str | BinaryIO, options: dict[str, object]) -> object:
+    import h5py
+
+    return h5py.File(source, "r", **options)
+
+
+def hdf5_member(file: Recipe, name: str) -> object:
+    opener, args = file
+    return opener(*args)[name]

@@ -1,0 +1,40 @@
+"""The libraries whose handles mpdata recognises but cannot reopen, so that they need ``lazy``."""
+
+from typing import Any
+
+from mpdata.process.kinds import KINDS, HandleKind
+
+
+class Recognised(HandleKind):
+    def file_name(self, handle: Any, inner: list[object]) -> str | None:
+        return "" if getattr(handle, "isOpened", lambda: True)() else None  # OpenCV has this.
+
+
+def _add(label: str, openers: str, classes: str = "", **members: object) -> None:
+    """Register a kind. ``openers`` and ``classes`` are names with spaces between them."""
+    members |= {"label": label, "openers": openers.split(), "classes": classes.split()}
+    KINDS.register(type(label, (Recognised,), members))
+
+
+_add("file", "gzip.open gzip.GzipFile bz2.open bz2.BZ2File lzma.open codecs.open")
+_add("sound file", "wave.open", "decord.AudioReader")
+_add("memory map", "mmap.mmap", seeks=False)
+_add(
+    "video reader",
+    "cv2.VideoCapture decord.VideoReader av.open imageio.get_reader",
+    "cv2.VideoCapture decord.VideoReader av.InputContainer torchcodec.VideoDecoder",
+)
+_add("HDF5 file", "tables.open_file tables.File", "tables.File", parts=("root", "get_node"))
+_add("HDF5 file", "pandas.HDFStore", parts=("root", "get_node"))
+_add("netCDF file", "netCDF4.Dataset", "netCDF4.Dataset")
+_add("image", "rasterio.open osgeo.gdal.Open gdal.Open", "rasterio.DatasetReader osgeo.Dataset")
+_add("image", "openslide.OpenSlide openslide.open_slide")
+_add("TIFF file", "tifffile.TiffFile")
+_add("genome file", "pysam.AlignmentFile pysam.TabixFile", "pysam.AlignmentFile")
+_add("genome file", "pysam.FastaFile pysam.Fastafile", "pysam.FastaFile")
+_add("genome file", "pyBigWig.open pyfaidx.Fasta")
+_add("Parquet file", "pyarrow.parquet.ParquetFile", seeks=False)
+_add("RecordIO file", "mxnet.recordio.MXIndexedRecordIO", pickles=True)
+_add("database", "shelve.open dbm.open plyvel.DB leveldb.LevelDB")
+_add("database connection", "psycopg2.connect", "psycopg.Connection psycopg2.connection")
+_add("database connection", "pymysql.connect pymongo.MongoClient")

@@ -1,0 +1,31 @@
+"""Zip archives."""
+
+from typing import Any, BinaryIO
+from zipfile import ZipFile
+
+from mpdata.process.kinds import KINDS, HandleKind, Recipe, closed_file, require_read_only
+
+
+@KINDS.register
+class Zip(HandleKind):
+    label = "zip file"
+    classes = openers = ("zipfile.ZipFile",)
+    reads_from = ("fp",)
+    suffixes = (".zip",)
+    opens_streams = True
+
+    def open(self, source: str | BinaryIO) -> ZipFile:
+        return ZipFile(source)
+
+    def recipe(self, archive: ZipFile) -> Recipe:
+        if archive.fp is None:
+            return closed_file, ()
+        require_read_only(archive.mode == "r")
+        return zip_file, (archive.fp, archive.pwd, getattr(archive, "metadata_encoding", None))
+
+
+def zip_file(file: BinaryIO, password: bytes | None, encoding: str | None) -> ZipFile:
+    options: dict[str, Any] = {"metadata_encoding": encoding} if encoding else {}
+    archive = ZipFile(file, **options)
+    archive.pwd = password
+    return archive
