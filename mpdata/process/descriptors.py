@@ -14,7 +14,7 @@ def open_files() -> dict[int, os.stat_result]:
     found = {}
     with contextlib.suppress(OSError):
         for fd in map(int, os.listdir("/dev/fd") if os.name == "posix" else ()):
-            with contextlib.suppress(OSError):  # the listing's own descriptor
+            with contextlib.suppress(OSError):  # The listing's own descriptor is closed by now.
                 if stat.S_ISREG((status := os.fstat(fd)).st_mode):
                     found[fd] = status
     return found
@@ -33,7 +33,7 @@ def path_of(fd: int) -> str:
 
 
 def locate(name: object, fd: int | None = None) -> str:
-    """The absolute path of a file that is open under ``name``, whatever ``chdir`` came since."""
+    """The absolute path of a file that is open under ``name``, even after a ``chdir``."""
     text = os.fsdecode(name) if isinstance(name, str | bytes | os.PathLike) else ""
     guesses = [os.path.join(folder, text) for folder in (os.getcwd(), *folders)]
     if fd is not None:
@@ -51,7 +51,7 @@ def locate(name: object, fd: int | None = None) -> str:
 
 
 def _among(paths: list[str], wanted: list[os.stat_result]) -> list[str]:
-    """The different files among the paths that are one of ``wanted``, if that is not empty."""
+    """The distinct files among the paths. If ``wanted`` is not empty, only those that are in it."""
     found: dict[str, str] = {}
     for path in filter(os.path.isfile, paths):
         status = os.stat(path)

@@ -13,7 +13,7 @@ import threading
 import time
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from mpdata.process.kinds import kind_of, lmdb
@@ -24,10 +24,10 @@ KEPT_PER_THREAD = 4
 
 Slot = tuple[int, Hashable, int]  # owner, key, thread
 
-# Each use of these is one atomic step, so a read takes no lock.
-_cache: "OrderedDict[Slot, Any]" = OrderedDict()
-_evicted: "weakref.WeakValueDictionary[Slot, Any]" = weakref.WeakValueDictionary()
-_inherited: list[Any] = []
+# Each operation on these is atomic, so a read needs no lock.
+_cache: OrderedDict[Slot, object] = OrderedDict()
+_evicted: "weakref.WeakValueDictionary[Slot, object]" = weakref.WeakValueDictionary()
+_inherited: list[object] = []
 _owners = itertools.count()
 _pid = os.getpid()
 
@@ -39,7 +39,7 @@ class Handles:
         self._owner = next(_owners)
         self._used = False
 
-    def get(self, key: Hashable, opener: Callable[..., Any], *args: Any) -> Any:
+    def get(self, key: Hashable, opener: Callable[..., object], *args: object) -> Any:
         """This process's and thread's handle for the key, from ``opener(*args)`` if it is new."""
         if _pid != os.getpid():
             forget_inherited()
@@ -51,7 +51,7 @@ class Handles:
             pass
         self._used = True
         handle = _evicted.pop(slot, None)
-        # Two threads must not race to open what may exist only once.
+        # Two threads must not race to open an LMDB environment, which may be open only once.
         with process_lock("lmdb") if "lmdb" in sys.modules else contextlib.nullcontext():
             _cache[slot] = handle = _open(slot, opener, args) if handle is None else handle
         _trim()
@@ -69,10 +69,11 @@ class Handles:
         """Take this owner's handles out of the cache."""
         if _pid != os.getpid():
             forget_inherited()
+        # Another thread may change a weak dict while it is iterated, so copy the dict inside it.
         found = [
             store.pop(slot, None)
             for store in (_cache, _evicted)
-            for slot in list(getattr(store, "data", store))  # a weak dict's own iteration has steps
+            for slot in list(getattr(store, "data", store))
             if slot[0] == self._owner and (not this_thread or slot[2] == threading.get_ident())
         ]
         return [handle for handle in found if handle is not None]
@@ -81,12 +82,12 @@ class Handles:
         if self._used and not is_exiting():
             self.release()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[()]]:
         return Handles, ()
 
 
 def capacity() -> int:
-    """How many handles stay open: well under the descriptor limit, since some use three."""
+    """How many handles stay open: well under the descriptor limit, since one may need three."""
     if sys.platform == "win32":
         return 256
     import resource
@@ -95,13 +96,13 @@ def capacity() -> int:
     return 256 if limit == resource.RLIM_INFINITY else min(256, limit // 8)
 
 
-def cached() -> list[Any]:
+def cached() -> list[object]:
     """The handles that a fork would now hand to its child."""
     held = [handle for ref in _evicted.valuerefs() if (handle := ref()) is not None]
     return [*_cache.copy().values(), *held]
 
 
-def forget_inherited(keep: list[Any] | None = None) -> None:
+def forget_inherited(keep: list[object] | None = None) -> None:
     """Empty the cache in a forked child, but never let go of ``keep`` (by default, anything).
 
     Closing a writable handle would damage the parent's file, and closing one that another thread
@@ -114,12 +115,12 @@ def forget_inherited(keep: list[Any] | None = None) -> None:
     _cache.clear()
 
 
-def idle() -> list[Any]:
+def idle() -> list[object]:
     """The cached handles of this thread, which no other can be in the middle of reading."""
     return [handle for slot, handle in _cache.copy().items() if slot[2] == threading.get_ident()]
 
 
-def _open(slot: Slot, opener: Callable[..., Any], args: tuple[Any, ...], tries: int = 20) -> Any:
+def _open(slot: Slot, opener: Callable[..., Any], args: Sequence[object], tries: int = 20) -> Any:
     try:
         handle = opener(*args)
     except Exception as error:
@@ -127,10 +128,10 @@ def _open(slot: Slot, opener: Callable[..., Any], args: tuple[Any, ...], tries: 
         if refusal is None or not tries:
             raise
         # LMDB opens once per process, and threads can share it: use what another has opened.
-        twins = [other for key, other in _cache.copy().items() if key[:2] == slot[:2]]
-        handle = twins[0] if twins else lmdb.already_open(refusal[1])
+        same_key = [other for key, other in _cache.copy().items() if key[:2] == slot[:2]]
+        handle = same_key[0] if same_key else lmdb.already_open(refusal[1])
         if handle is None:
-            time.sleep(0.01)  # another thread may be in the middle of closing it
+            time.sleep(0.01)  # Another thread may be in the middle of closing it.
             return _open(slot, opener, args, tries - 1)
     if isinstance(kind_of(handle), lmdb.Environment):
         lmdb.remember(handle, handle.path())
@@ -138,6 +139,7 @@ def _open(slot: Slot, opener: Callable[..., Any], args: tuple[Any, ...], tries: 
 
 
 def _trim() -> None:
+    """Evict the oldest handles beyond the capacity, apart from the last few of each thread."""
     excess = len(_cache) - capacity()
     if excess <= 0:
         return
@@ -149,7 +151,7 @@ def _trim() -> None:
         )
         if slot[2] in alive and not any(itertools.islice(newer, KEPT_PER_THREAD - 1, None)):
             continue
-        with contextlib.suppress(KeyError, TypeError):  # already gone, or has no weak references
+        with contextlib.suppress(KeyError, TypeError):  # It is gone, or allows no weak references.
             _evicted[slot] = _cache.pop(slot)
         excess -= 1
         if excess == 0:

@@ -7,6 +7,6 @@ _locks: dict[tuple[str, int], threading.RLock] = {}
 
 
 def process_lock(name: str) -> threading.RLock:
-    """This process's lock of a name. The parent's may be held by a thread that the child lacks."""
+    """The named lock of this process. A child gets a new one, since the parent's may be held."""
     key = (name, os.getpid())
     return _locks.get(key) or _locks.setdefault(key, threading.RLock())

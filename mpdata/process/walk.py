@@ -23,11 +23,11 @@ ATOMS = (str, bytes, int, float, complex, type(None), range, pathlib.PurePath, n
 OPAQUE = (*ATOMS, types.ModuleType, logging.Logger, memoryview, bytearray)
 SEQUENCES = (list, tuple, collections.deque, set, frozenset)
 CONTAINERS = (*SEQUENCES, dict, collections.OrderedDict, types.SimpleNamespace)
-LONG = 100
+LONG = 100  # The length from which ``skip_data`` applies to a container.
 
 
 def walk(
-    root: Any, name: str = "dataset", seen: set[int] | None = None, *, skip_data: bool = False
+    root: object, name: str = "dataset", seen: set[int] | None = None, *, skip_data: bool = False
 ) -> Iterator[tuple[str, Any]]:
     """Each object under ``root`` once, nearest first, without numbers and strings.
 
@@ -48,7 +48,7 @@ def walk(
             queue.extend(_children(path, value))
 
 
-def attributes(value: Any) -> dict[str, Any]:
+def attributes(value: object) -> dict[str, Any]:
     """The instance dict and the filled slots."""
     found: dict[str, Any] = {}
     with contextlib.suppress(AttributeError, TypeError):
@@ -62,7 +62,7 @@ def attributes(value: Any) -> dict[str, Any]:
     return found
 
 
-def is_users(definition: Any) -> bool:
+def is_users(definition: object) -> bool:
     """Whether a class or function comes from the program and not from an installed library."""
     return _is_users_module(str(getattr(definition, "__module__", None)))
 
@@ -77,7 +77,7 @@ def _is_users_module(name: str) -> bool:
     return name == "__main__" or not installed
 
 
-def _children(path: str, value: Any) -> Iterable[tuple[str, Any]]:
+def _children(path: str, value: Any) -> Iterable[tuple[str, object]]:
     cls, kind = type(value), kind_of(value)
     if issubclass(cls, OPAQUE):
         return
@@ -108,7 +108,7 @@ def _children(path: str, value: Any) -> Iterable[tuple[str, Any]]:
         yield cls.__name__, cls
 
 
-def _items(path: str, value: Any) -> Iterable[tuple[str, Any]]:
+def _items(path: str, value: Any) -> Iterable[tuple[str, object]]:
     cls = type(value)
     if issubclass(cls, dict):
         if not _only_atoms([*dict.keys(value), *dict.values(value)]):
@@ -122,9 +122,9 @@ def _items(path: str, value: Any) -> Iterable[tuple[str, Any]]:
             yield from ((f"{path}[{i}]", item) for i, item in enumerate(items))
 
 
-def _function_children(path: str, function: types.FunctionType) -> Iterable[tuple[str, Any]]:
+def _function_children(path: str, function: types.FunctionType) -> Iterable[tuple[str, object]]:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # an empty cell
+        with contextlib.suppress(ValueError):  # The cell is empty.
             yield f"{path}.<closure>.{name}", cell.cell_contents
     yield f"{path}.__defaults__", function.__defaults__
     yield f"{path}.__kwdefaults__", function.__kwdefaults__
@@ -169,8 +169,8 @@ def _classes_of_data(container: Any) -> set[type] | None:
     return None
 
 
-def _only_atoms(values: list[Any]) -> bool:
-    """A quick look through plain data, such as a million tuples of strings."""
+def _only_atoms(values: list[object]) -> bool:
+    """Whether the values are plain data. It is quick, even for a million tuples of strings."""
     for _ in range(4):
         nested = {cls for cls in set(map(type, values)) if not issubclass(cls, ATOMS)}
         if not nested <= {tuple, list, dict}:

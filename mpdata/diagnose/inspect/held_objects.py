@@ -70,16 +70,16 @@ def _is_writable(kind: HandleKind, value: object) -> bool:
 
 
 def shared_by_fork(target: CheckTarget) -> Iterator[tuple[Handle, Fault]]:
-    """The handles that a forked worker would inherit and that mpdata does not cure."""
+    """The handles that a forked worker would inherit and that mpdata does not repair."""
     held = list(target.held())
     seen: set[int] = set()
     roots = [value for _, value in held if registry.is_protected(value)]
     roots = list(target.parts().values()) if target.is_cured else roots
-    cured = {id(value) for root in roots for _, value in contents(root, "", seen)}
+    repaired = {id(value) for root in roots for _, value in contents(root, "", seen)}
     names_used = target.names_used()
     for handle in open_handles(held):
         path, value, (name, _), kind = handle
-        if id(value) in cured and kind.reopens and not _is_writable(kind, value):
+        if id(value) in repaired and kind.reopens and not _is_writable(kind, value):
             continue
         message, severity = f"{path} is an open {name} that all workers share", WARNING
         if not kind.is_safe_to_share(value, names_used):

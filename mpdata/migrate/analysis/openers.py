@@ -21,20 +21,20 @@ TRANSACTION = lmdb.Transaction()
 
 
 def kind_of(node: Any) -> HandleKind | None:
-    """The kind of handle that a call opens. For ``numpy.load`` it may prove to be none."""
+    """The kind of handle that a call opens. For ``numpy.load``, ask ``loaded_kind`` next."""
     if not isinstance(node, ast.Call) or names.is_mpdata(node.func, "lazy"):
         return None
-    kind = opened_by(names.qualified(node.func))
-    if kind is None and names.qualified(node.func).endswith((".VideoCapture", ".VideoReader")):
-        return None if names.definition(node.func) else VIDEO  # many libraries copy these two
+    kind = opened_by(name := names.qualified(node.func))
+    if kind is None and name.endswith((".VideoCapture", ".VideoReader")):
+        return None if names.definition(node.func) else VIDEO  # Many libraries use these names.
     if kind is None and names.last_name(node.func) == "open":
         return FILE if any(map(_is_path, flow.values(getattr(node.func, "value", None)))) else None
     return kind
 
 
-def _is_path(node: Any) -> bool:
+def _is_path(node: ast.AST) -> bool:
     if isinstance(node, ast.BinOp):
-        return isinstance(node.op, ast.Div)  # no number has an open()
+        return isinstance(node.op, ast.Div)  # It is a path, since no number has an open().
     return isinstance(node, ast.Call) and names.qualified(node.func) == "pathlib.Path"
 
 
@@ -80,7 +80,7 @@ def _is_text(key: Any) -> bool:
 
 
 def loaded_kind(call: Any, uses: list[Any]) -> tuple[HandleKind | None, bool]:
-    """What ``numpy.load`` gives, by its path and by how the result is used; and if that is sure."""
+    """The kind that ``numpy.load`` gives, judged by its path and uses, and whether it is sure."""
     paths = flow.texts(names.argument(call, "file", 0))
     if any(path.endswith("npz") for path in paths):
         return NPZ, True
@@ -93,7 +93,7 @@ def loaded_kind(call: Any, uses: list[Any]) -> tuple[HandleKind | None, bool]:
 
 
 def is_read_in_order(kind: HandleKind, uses: list[Any]) -> bool:
-    """Whether each read goes on from the last, so that a handle per worker would repeat rows."""
+    """Whether each read continues from the last, so that a handle per worker would repeat rows."""
     if not kind.seeks or kind is SQLITE:
         return False
     done = {names.last_name(use.parent) for use in uses}
@@ -113,7 +113,7 @@ IN_ORDER = (
 
 
 def suits_lazy(call: Any, uses: list[Any]) -> bool:
-    """Whether a stand-in serves every use: none hands it on, tests its type or writes to it."""
+    """Whether ``lazy`` suits every use: none passes the handle on, tests its type or changes it."""
     if not opened_by(names.qualified(call.func)) or writes(call):
         return False
     inputs = [value for given in names.arguments(call) for value in flow.values(given)]

@@ -12,12 +12,13 @@ from mpdata.migrate.rewrite.edits import Edit, Fault
 from mpdata.process.kinds import HandleKind
 from mpdata.report.findings import NOTE, WARNING
 
+Kept = tuple[str, Binding, flow.Origin]  # An attribute, its assignment, and the handle's origin.
 _PER_PROCESS = ("getpid", "get_worker_info", "current_process", "register_at_fork")
 
 
 def find(survey: Survey) -> Iterator[Fault]:
     for item in survey.carried:
-        by_call: dict[Any, list[tuple[str, Binding, flow.Origin]]] = {}
+        by_call: dict[Any, list[Kept]] = {}
         for attribute, binding, origin in item.held():
             kind = _kind(origin.node)
             if kind is None or not openers.is_tied(kind, origin.steps):
@@ -27,7 +28,7 @@ def find(survey: Survey) -> Iterator[Fault]:
             if not is_dropped(item, attribute, binding) and not _is_closed(item.cls, origin):
                 by_call.setdefault(origin.node, []).append((attribute, binding, origin))
         for call, kept in by_call.items():
-            if fault := _judge(item, call, kept):
+            if fault := _fault(item, call, kept):
                 yield fault
 
 
@@ -36,20 +37,18 @@ def _is_lazy(call: Any) -> bool:
 
 
 def _kind(call: Any) -> HandleKind | None:
-    # What is taken out of a lazy handle is real, and open in the parent.
+    # A part that is taken out of a lazy handle, such as an HDF5 dataset, is open in the parent.
     if _is_lazy(call):
         return openers.opened_by(names.qualified(call.args[0]))
     return openers.kind_of(call)
 
 
 def is_dropped(item: Carried, attribute: str, binding: Binding) -> bool:
-    """Whether the method that sets the attribute, or ``__init__``, goes on to let go of it."""
+    """Whether the method that sets the attribute, or ``__init__``, later closes or replaces it."""
     for use in classes.uses(item.cls, attribute):
         if use.scope is binding.target.scope:
-            if use.lineno <= binding.target.lineno or _branch(use) not in (
-                None,
-                _branch(binding.target),
-            ):
+            is_on_same_path = _branch(use) in (None, _branch(binding.target))
+            if use.lineno <= binding.target.lineno or not is_on_same_path:
                 continue
         elif use.scope not in classes.building(item.cls) or not _follows(use, binding):
             continue
@@ -65,7 +64,7 @@ def _is_open(value: Any) -> bool:
     return any(kind and openers.is_tied(kind, steps) for kind, steps in found)
 
 
-def _branch(node: Any) -> Any:
+def _branch(node: Any) -> tuple[ast.AST, bool] | None:
     """The arm of the nearest ``if`` around a node."""
     for outer in names.around(node):
         if isinstance(outer, ast.If | ast.ExceptHandler):
@@ -101,12 +100,17 @@ def _is_closed(cls: Any, origin: flow.Origin) -> bool:
     )
 
 
-def _judge(item: Carried, call: Any, kept: list[tuple[str, Binding, flow.Origin]]) -> Fault | None:
+def _handle_uses(binding: Binding, uses: list[Any]) -> list[Any]:
+    """The uses of the handle itself, where the attribute may be a container of handles."""
+    if binding.inside or not isinstance(binding.value, ast.Call | ast.Name | ast.IfExp):
+        return [use.parent for use in uses if isinstance(use.parent, ast.Subscript)]
+    return uses
+
+
+def _fault(item: Carried, call: Any, kept: list[Kept]) -> Fault | None:
     attribute, binding, origin = kept[0]
     cls, method, kind, severity = item.cls, binding.target.scope, _kind(call), item.severity
-    uses = classes.uses(cls, attribute)
-    if binding.inside or not isinstance(binding.value, ast.Call | ast.Name | ast.IfExp):
-        uses = [use.parent for use in uses if isinstance(use.parent, ast.Subscript)]
+    uses = _handle_uses(binding, classes.uses(cls, attribute))
     if kind is openers.NPZ and not origin.steps:
         kind, is_sure = openers.loaded_kind(call, uses)
         severity = severity if is_sure else WARNING
@@ -146,7 +150,7 @@ def _judge(item: Carried, call: Any, kept: list[tuple[str, Binding, flow.Origin]
             return None
         if code == "MP101":
             message = f"{where} keeps an open {kind.label}, whose position forked workers share."
-    edit, fix = _cure(item, call, kept, uses, kind, reopens)
+    edit, fix = _repair(item, call, kept, uses, kind, reopens)
     is_guess = not item.is_sure or (code == "MP101" and severity == WARNING)
     return Fault(code, severity, call, where, message, fix, None if is_guess else edit)
 
@@ -172,8 +176,8 @@ def _keeps_query(item: Carried, attribute: str) -> bool:
     return any(use.scope not in running and names.last_name(use.parent) != "close" for use in uses)
 
 
-def _cure(
-    item: Carried, call: Any, kept: list[Any], uses: list[Any], kind: HandleKind, reopens: bool
+def _repair(
+    item: Carried, call: Any, kept: list[Kept], uses: list[Any], kind: HandleKind, reopens: bool
 ) -> tuple[Edit | None, str]:
     attribute, binding, origin = kept[0]
     if kind is openers.TRANSACTION:
@@ -188,16 +192,14 @@ def _cure(
     if openers.is_read_in_order(kind, uses):
         return None, openers.IN_ORDER.format(lazily)
     is_direct = len(kept) == 1 and not origin.steps and call in names.within(binding.value)
-    # A stand-in opens afresh, so it would lose what __init__ has read past or set up.
+    # A lazy handle is opened afresh, so it would lose what __init__ has read past or set up.
     is_prepared = (kind in (openers.FILE, openers.SQLITE) or not kind.reopens) and any(
         use.scope in classes.building(item.cls)
         and isinstance(use.parent, ast.Attribute)
         and use.parent.attr.startswith(("read", "seek", "set", "exec", "create", "grab"))
         for use in uses
     )
-    outside = classes.outside_uses(classes.owner(binding.target), attribute)
-    if binding.inside or not isinstance(binding.value, ast.Call | ast.Name | ast.IfExp):
-        outside = [use.parent for use in outside if isinstance(use.parent, ast.Subscript)]
+    outside = _handle_uses(binding, classes.outside_uses(classes.owner(binding.target), attribute))
     if is_direct and not is_prepared and openers.suits_lazy(call, [*uses, *outside]):
         return edits.make_lazy(call), f"Open it in each process: {lazily}."
     if reopens and not classes.pickles_itself(item.cls):

@@ -22,7 +22,7 @@ def find(survey: Survey) -> Iterator[Fault]:
                 continue
             for node in names.within(function):
                 for binding in _shared(item.cls, node):
-                    yield from _judge(item, node, binding, binding.target.scope in in_worker)
+                    yield from _faults(item, node, binding, binding.target.scope in in_worker)
 
 
 def _worker_code(item: Carried) -> list[Any]:
@@ -45,7 +45,7 @@ def _shared(cls: Any, node: Any) -> list[Binding]:
     if names.dotted(node.value) not in {"self", *owners}:
         return []
     wanted = {f"{owner}.{node.attr}" for owner in owners}
-    # What is put into a local name for it is put into it.
+    # A handle that is stored through a local alias ends up in the same container.
     alias = getattr(next(names.around(node)), "targets", [None])[0]
     filled = names.lookup(alias) if isinstance(alias, ast.Name) else []
     return [binding for binding in filled if binding.inside] + [
@@ -57,7 +57,7 @@ def _shared(cls: Any, node: Any) -> list[Binding]:
     ]
 
 
-def _judge(item: Carried, node: Any, binding: Binding, on_first_use: bool) -> Iterator[Fault]:
+def _faults(item: Carried, node: Any, binding: Binding, on_first_use: bool) -> Iterator[Fault]:
     scope, name = binding.target.scope, names.last_name(node)
     if re.search(r"(?i)worker.*init|init.*worker", getattr(scope, "name", "")):
         return

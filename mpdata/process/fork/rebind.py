@@ -7,8 +7,8 @@ from typing import Any
 from mpdata.process.walk import attributes
 
 
-def rebind(old: Any, new: Any, known: list[Any]) -> None:
-    """``known`` are possible holders. They are needed since the collector does not list all."""
+def rebind(old: object, new: object, known: list[Any]) -> None:
+    """Replace ``old`` in its holders. ``known`` adds those that the garbage collector may miss."""
     for holder in {id(value): value for value in (*known, *gc.get_referrers(old))}.values():
         cls = type(holder)
         if issubclass(cls, dict):
@@ -18,9 +18,8 @@ def rebind(old: Any, new: Any, known: list[Any]) -> None:
             for position in [n for n, value in enumerate(list.__iter__(holder)) if value is old]:
                 list.__setitem__(holder, position, new)
         elif issubclass(cls, tuple):
-            if any(value is old for value in tuple.__iter__(holder)) and id(holder) in map(
-                id, known
-            ):
+            holds_old = any(value is old for value in tuple.__iter__(holder))
+            if holds_old and id(holder) in map(id, known):
                 items = [new if value is old else value for value in tuple.__iter__(holder)]
                 rebind(holder, tuple.__new__(cls, items), known)
         elif cls is types.CellType:

@@ -27,15 +27,15 @@ _local = threading.local()
 
 
 class ForkRepairs:
-    """What the child must do. The parent makes it, since it may move on in a file right after."""
+    """What the child must do. The parent records it, since its positions move after the fork."""
 
-    def __init__(self, datasets: Iterable[Any]) -> None:
+    def __init__(self, datasets: Iterable[object]) -> None:
         self.datasets = list(datasets)
         self.keep = handles.cached()
         self.has_threads = threading.active_count() > 1
         self.positions: dict[int, tuple[int, str]] = {}  # descriptor: position, attribute path
         self.environments: list[tuple[str, Any, kinds.Recipe | None]] = []
-        self.locked: list[tuple[str, Any]] = []  # handles whose lock another thread may hold
+        self.locked: list[tuple[str, object]] = []  # handles whose lock another thread may hold
         self.failure: str | None = None
         self.undo: Callable[[], None] = lambda: None
         self._swept: set[str] = set()
@@ -66,6 +66,7 @@ class ForkRepairs:
             self.undo = fork_threads.let_calls_end()
 
     def _visit(self, root: Any, seen: set[int], cached: bool = False) -> Iterable[tuple[str, Any]]:
+        """Note the descriptors and locks under ``root``, and yield its LMDB handles."""
         name = "a cached handle" if cached else getattr(type(root), "_mpdata_name", "dataset")
         for path, value in walk(root, name, seen, skip_data=True):
             kind = kind_of(value)
@@ -85,16 +86,16 @@ class ForkRepairs:
                 self.locked.append((path, value))
 
     def _sweep(self, what: str, path: str) -> None:
-        """Add every candidate, for a library that does not tell its descriptor."""
+        """Note all open "files" or "databases", for a library that hides its descriptor."""
         if what in self._swept:
             return
         self._swept.add(what)
         for fd, status in descriptors.open_files().items():
-            with contextlib.suppress(OSError):  # write-only, or closed by another thread
+            with contextlib.suppress(OSError):  # It is write-only, or another thread closed it.
                 if what == "files" and fd > 2 and status.st_nlink + (sys.platform == "linux"):
                     self._add(fd, path)
                 elif what == "databases" and os.pread(fd, 16, 0) == b"SQLite format 3\0":
-                    # Even a writable one: SQLite seeks before every read and write.
+                    # A writable one is safe too: SQLite seeks before every read and write.
                     self.positions[fd] = (0, path)
 
     def _add(self, fd: int, path: str) -> None:
@@ -127,7 +128,7 @@ class ForkRepairs:
                 _fail_on_read(dataset, self.failure)
 
     def _reopen_environments(self) -> str | None:
-        """Returns the path of one that cannot be closed. The cache opens its own when asked."""
+        """Reopen those that datasets hold. Returns the path of one that cannot be closed."""
         for path, environment, recipe in self.environments:
             if not fork_threads.finishes(environment.close):
                 return path
@@ -137,7 +138,7 @@ class ForkRepairs:
         return None
 
 
-def watch(datasets: Callable[[], Iterable[Any]]) -> None:
+def watch(datasets: Callable[[], Iterable[object]]) -> None:
     """Repair these datasets, and the handle cache, at every later fork."""
     iter(kinds.KINDS)  # This imports the kinds now, because an import in a fork hook can deadlock.
 
@@ -187,10 +188,10 @@ def make_private(fd: int, position: int) -> None:
         os.close(own)
 
 
-def _fail_on_read(dataset: Any, message: str) -> None:
+def _fail_on_read(dataset: object, message: str) -> None:
     """Python only prints an error from a fork hook, so the child's copy raises it when read."""
 
-    def fail(*args: Any) -> None:
+    def fail(*args: object) -> None:
         raise TransferError(message)
 
     cls: Any = type(dataset)

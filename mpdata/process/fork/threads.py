@@ -16,14 +16,14 @@ PAUSE = 0.005
 
 
 def finishes(step: Callable[[], object]) -> bool:
-    """Whether a step ends, with or without an error, rather than wait for a lock for ever."""
+    """Whether a call returns or raises in time, instead of waiting for a lock for ever."""
     done = threading.Event()
 
     def run() -> None:
         try:
             step()
         except Exception as error:
-            # A new thread may get the id of the lock's lost owner, and is then told this.
+            # A new thread may get the id of the thread that held the lock, and then gets this.
             if "reentrant call" in str(error):
                 return
         done.set()

@@ -49,6 +49,8 @@ class Environment(HandleKind):
 
 @KINDS.register
 class Transaction(HandleKind):
+    """It works in a forked worker, but cannot be sent to a spawned one."""
+
     label = "LMDB transaction"
     classes = tuple(
         f"{package}.{name}"

@@ -3,7 +3,6 @@
 import json
 import os
 import zlib
-from typing import Any
 
 from mpdata.errors import unreadable
 from mpdata.process import shared
@@ -13,14 +12,14 @@ MAGIC = b"mpdata records\n"
 MAX_HEADER = 1 << 20
 
 
-def save(path: str, layout: list[Any], block: shared.Block) -> None:
+def save(path: str, layout: list[object], block: shared.Block) -> None:
     header = {"layout": layout, "size": len(block.view), "crc32": _checksum(layout, block.view)}
     start = MAGIC + json.dumps(header).encode() + b"\n"
     with replacing(path) as file:
         file.writelines([start, bytes(-len(start) % shared.ALIGNMENT), block.view])
 
 
-def load(path: str) -> tuple[list[Any], shared.Block]:
+def load(path: str) -> tuple[list[object], shared.Block]:
     """The layout and the mapped block."""
     try:
         with open(path, "rb") as file:
@@ -38,5 +37,5 @@ def load(path: str) -> tuple[list[Any], shared.Block]:
     return header["layout"], block
 
 
-def _checksum(layout: list[Any], data: memoryview) -> int:
+def _checksum(layout: list[object], data: memoryview) -> int:
     return zlib.crc32(data, zlib.crc32(json.dumps(layout).encode()))

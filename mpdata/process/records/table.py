@@ -9,7 +9,7 @@ import numbers
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -158,7 +158,7 @@ class TextColumn(Sequence[Any]):
             return [self.get(row) for row in range(self._length)[index]]
         return self.get(_position(index, self._length))
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[str | bytes]:
         return map(self.get, range(self._length))
 
     def __eq__(self, other: object) -> bool:
@@ -178,14 +178,14 @@ def _column(table: tuple[Any, ...], position: int) -> TextColumn:
     return records.column(position)
 
 
-def _position(index: Any, length: int) -> int:
+def _position(index: SupportsIndex, length: int) -> int:
     row = operator.index(index)
     if not -length <= row < length:
         raise IndexError(f"Index {row} is out of range for {length:,} rows.")
     return row % length
 
 
-def _same_items(left: Sequence[Any], right: object) -> bool:
+def _same_items(left: Sequence[object], right: object) -> bool:
     if not isinstance(right, list | tuple | Records | TextColumn) or len(left) != len(right):
         return False
     return all(map(operator.eq, left, right))
@@ -247,5 +247,5 @@ def _encode(values: Any, label: str | int) -> tuple[str, list[Any]]:
     return str(first), [offsets, b"".join(values), bytes(-offsets.item(-1) % 8)]
 
 
-def _too_big_for_float(value: Any) -> bool:
+def _too_big_for_float(value: object) -> bool:
     return isinstance(value, numbers.Integral) and abs(int(value)) > 2**53
