@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterable
 
 from mpdata.errors import ArgumentError
+from mpdata.formats.drawing import counted
 from mpdata.migrate.analysis.sources import Problem, Project, Source
 from mpdata.migrate.analysis.survey import Survey
 from mpdata.migrate.rewrite import edits
@@ -16,6 +17,7 @@ from mpdata.migrate.rewrite.edits import Fault
 from mpdata.migrate.rules import RULES
 from mpdata.process.atomic import replacing
 from mpdata.report.findings import ERROR, SEVERITIES, WARNING, Finding
+from mpdata.report.terminal import tally
 
 
 @dataclasses.dataclass
@@ -25,7 +27,7 @@ class Change:
     source: Source
     data: bytes
     cells: dict[int | None, tuple[str, str]]
-    cured: list[Finding]
+    fixed: list[Finding]
 
     def diff(self) -> str:
         """A unified diff. That of a notebook is of its cells, not of its JSON."""
@@ -59,6 +61,10 @@ class Result:
     def ok(self) -> bool:
         return all(finding.severity != ERROR for finding in self.findings)
 
+    def summary(self) -> str:
+        text = tally(self.findings, f" in {counted(self.files, 'file')}")
+        return text + (f" `mpdata migrate` repairs {len(self.faults)}." if self.faults else "")
+
     def changes(self) -> tuple[list[Change], list[Finding]]:
         """The files to change, and the findings that are left for the user."""
         by_file: dict[Source, dict[Finding, edits.Edit]] = {}
@@ -73,6 +79,14 @@ class Result:
                 why = f"\nThe file was not rewritten: {error}."
                 left += [dataclasses.replace(item, fix=item.fix + why) for item in found]
         return changes, sorted(left, key=_order)
+
+
+def summarise_changes(changes: list[Change], left: list[Finding], is_written: bool) -> str:
+    fixed = counted(sum(len(change.fixed) for change in changes), "fault")
+    what = f"{fixed} in {counted(len(changes), 'file')}"
+    text = f"Repaired {what}." if is_written else f"--write would repair {what}."
+    text = text if changes else "Nothing was changed." if is_written else "Nothing to change."
+    return text + (f" {len(left)} left to fix by hand, listed above." if left else "")
 
 
 def check_paths(paths: Iterable[str]) -> Result:
