@@ -10,11 +10,10 @@ from collections.abc import Iterable
 
 from mpdata.errors import ArgumentError
 from mpdata.formats.drawing import counted
+from mpdata.migrate.analysis import nodes
 from mpdata.migrate.analysis.sources import Problem, Project, Source
-from mpdata.migrate.analysis.survey import Survey
 from mpdata.migrate.rewrite import edits
-from mpdata.migrate.rewrite.edits import Fault
-from mpdata.migrate.rules import RULES
+from mpdata.migrate.rules import Edit, Inventory, Violation, run_all
 from mpdata.process.atomic import replacing
 from mpdata.report.findings import ERROR, SEVERITIES, WARNING, Finding
 from mpdata.report.terminal import tally
@@ -30,7 +29,7 @@ class Change:
     fixed: list[Finding]
 
     def diff(self) -> str:
-        """A unified diff. That of a notebook is of its cells, not of its JSON."""
+        """A unified diff. For a notebook it compares the code of the cells, not the JSON."""
         lines: list[str] = []
         for number, codes in self.cells.items():
             name = self.source.path + (f":cell {number}" if number else "")
@@ -54,8 +53,7 @@ class Change:
 class Result:
     files: int
     findings: list[Finding]
-    # The findings that ``migrate`` cures.
-    faults: dict[Finding, Fault]
+    fixable: dict[Finding, Edit]
 
     @property
     def ok(self) -> bool:
@@ -63,15 +61,14 @@ class Result:
 
     def summary(self) -> str:
         text = tally(self.findings, f" in {counted(self.files, 'file')}")
-        return text + (f" `mpdata migrate` repairs {len(self.faults)}." if self.faults else "")
+        return text + (f" `mpdata migrate` repairs {len(self.fixable)}." if self.fixable else "")
 
     def changes(self) -> tuple[list[Change], list[Finding]]:
         """The files to change, and the findings that are left for the user."""
-        by_file: dict[Source, dict[Finding, edits.Edit]] = {}
-        for finding, fault in self.faults.items():
-            if fault.edit is not None:
-                by_file.setdefault(fault.edit.node.source, {})[finding] = fault.edit
-        changes, left = [], [finding for finding in self.findings if finding not in self.faults]
+        by_file: dict[Source, dict[Finding, Edit]] = {}
+        for finding, edit in self.fixable.items():
+            by_file.setdefault(nodes.source(edit.node), {})[finding] = edit
+        changes, left = [], [finding for finding in self.findings if finding not in self.fixable]
         for source, found in by_file.items():
             try:
                 changes.append(Change(source, *edits.rewrite(source, [*found.values()]), [*found]))
@@ -90,8 +87,8 @@ def summarise_changes(changes: list[Change], left: list[Finding], is_written: bo
 
 
 def check_paths(paths: Iterable[str]) -> Result:
-    """Read these files and folders, and run nothing."""
-    # The trees are millions of objects that all stay alive: collecting only walks them again.
+    """Check these files and folders without running any of their code."""
+    # The trees are millions of objects that all stay alive, so garbage collection only costs time.
     was_collecting = gc.isenabled()
     gc.disable()
     try:
@@ -105,30 +102,26 @@ def _check(paths: list[str]) -> Result:
     project = Project(paths)
     if not project.sources:
         raise ArgumentError(f"There is no Python file or notebook in {', '.join(paths)}")
-    survey, checked = Survey(project), set(project.sources)
-    found = [fault for rule in RULES for fault in rule(survey) if fault.node.source in checked]
-    worst: dict[tuple[object, str], Fault] = {}
-    for fault in sorted(found, key=lambda f: (SEVERITIES.index(f.severity), not f.edit)):
-        if not fault.node.source.ignores(fault.node, fault.code):
-            worst.setdefault((fault.node, fault.code), fault)
-    findings = {_finding(fault): fault for fault in worst.values()}
-    editable = {source for source in checked if not any(p.was_checked for p in source.problems)}
-    curable = {k: f for k, f in findings.items() if f.edit and f.edit.node.source in editable}
-    unparsed = [finding for source in project.sources for finding in _unparsed(source)]
-    return Result(len(checked), sorted([*findings, *unparsed], key=_order), curable)
+    checked = set(project.sources)
+    found = [one for one in run_all(Inventory(project)) if nodes.source(one.node) in checked]
+    worst: dict[tuple[object, str], Violation] = {}
+    for one in sorted(found, key=lambda one: (SEVERITIES.index(one.severity), not one.edit)):
+        if not nodes.source(one.node).ignores(one.node, one.code):
+            worst.setdefault((one.node, one.code), one)
+    findings = {_finding(violation): violation.edit for violation in worst.values()}
+    editable = {source for source in checked if not any(p.uses_old_async for p in source.problems)}
+    fixable = {f: e for f, e in findings.items() if e and nodes.source(e.node) in editable}
+    for source in project.sources:
+        if "tree" not in vars(source):
+            source.parse()  # no rule needed this file, but its syntax errors are still reported
+    unparsed = [_unparsed_finding(s.path, p) for s in project.sources for p in s.problems]
+    return Result(len(checked), sorted([*findings, *unparsed], key=_order), fixable)
 
 
-def _finding(fault: Fault) -> Finding:
-    source = fault.node.source
-    cell, line = source.locate(fault.node.lineno)
-    what = (fault.code, fault.severity, fault.where, fault.message, fault.fix)
-    return Finding(*what, source.path, line, cell.number)
-
-
-def _unparsed(source: Source) -> list[Finding]:
-    if "tree" not in vars(source):
-        source.parse()  # and let go of it: no rule had a use for this file
-    return [_unparsed_finding(source.path, problem) for problem in source.problems]
+def _finding(violation: Violation) -> Finding:
+    code, severity, node, where, message, fix, _ = violation
+    cell, line = nodes.source(node).locate(nodes.line(node))
+    return Finding(code, severity, where, message, fix, nodes.source(node).path, line, cell.number)
 
 
 def _unparsed_finding(path: str, problem: Problem) -> Finding:
@@ -136,7 +129,7 @@ def _unparsed_finding(path: str, problem: Problem) -> Finding:
     reason = problem.reason.rstrip(".")
     message = f"This {what} was not checked: {reason}{'' if reason.endswith('?') else '.'}"
     fix = f"Repair it so that {python} can read it, or leave it out."
-    if problem.was_checked:
+    if problem.uses_old_async:
         message = f"This {what} cannot run or be migrated: async is a keyword since Python 3.7."
         fix = "Write non_blocking= for async=."
     elif problem.is_syntax and not reason.startswith("Missing parentheses"):  # that is Python 2

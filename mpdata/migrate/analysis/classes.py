@@ -1,20 +1,18 @@
-"""A class as a whole: its ancestors, methods and attributes, across files."""
+"""A class as a whole: its base classes, methods and attributes, across files."""
 
 import ast
-from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
 
-from mpdata.migrate.analysis import names
-from mpdata.migrate.analysis.names import FUNCTIONS, Binding, remembered
+from mpdata.migrate.analysis import names, nodes
+from mpdata.migrate.analysis.names import Binding
+from mpdata.migrate.analysis.nodes import Function, N
 
-BUILDING = ("__init__", "__post_init__", "__new__")
-SERVING = ("__getitem__", "__getitems__", "__iter__", "__next__", "__call__", "forward")
+WORKER_METHODS = ("__getitem__", "__getitems__", "__iter__", "__next__", "__call__", "forward")
 
 
-@remembered
-def lineage(cls: Any) -> list[Any]:
-    """The class and those of its ancestors whose source is at hand, nearest first."""
+@nodes.cached
+def hierarchy(cls: ast.ClassDef) -> list[ast.ClassDef]:
+    """The class and all its base classes whose source is available, nearest first."""
     found = [cls]
     for current in found:
         for base in map(names.definition, _bases(current)):
@@ -23,112 +21,113 @@ def lineage(cls: Any) -> list[Any]:
     return found
 
 
-def _bases(cls: Any) -> list[Any]:
+def _bases(cls: ast.ClassDef) -> list[ast.expr]:
     return [base.value if isinstance(base, ast.Subscript) else base for base in cls.bases]
 
 
-@remembered
-def base_names(cls: Any) -> list[str]:
-    """The full names of all ancestors, as far as they are known."""
-    bases = [base for current in lineage(cls) for base in _bases(current)]
-    return [names.qualified(base) or names.dotted(base) for base in bases]
+@nodes.cached
+def base_names(cls: ast.ClassDef) -> list[str]:
+    """The qualified names of all base classes, as far as they are known."""
+    bases = [base for current in hierarchy(cls) for base in _bases(current)]
+    return [names.qualified(base) or nodes.dotted(base) for base in bases]
 
 
-@remembered
-def methods(cls: Any) -> dict[str, list[Any]]:
-    """By name, the nearest first."""
-    table = defaultdict(list)
-    for node in (node for current in lineage(cls) for node in current.body):
-        if isinstance(node, FUNCTIONS):
-            table[node.name].append(node)
-    return dict(table)
+@nodes.cached
+def methods(cls: ast.ClassDef) -> dict[str, list[Function]]:
+    """Every definition of each method, nearest first."""
+    table: dict[str, list[Function]] = {}
+    for node in (node for current in hierarchy(cls) for node in current.body):
+        if isinstance(node, Function):
+            table.setdefault(node.name, []).append(node)
+    return table
 
 
-def pickles_itself(cls: Any) -> bool:
-    return any(name in methods(cls) for name in ("__getstate__", "__reduce__", "__reduce_ex__"))
+def resolve(cls: ast.ClassDef, *wanted: str) -> list[Function]:
+    """The nearest definition of each of these methods that the class has."""
+    return [methods(cls)[name][0] for name in wanted if name in methods(cls)]
 
 
-def mentions(cls: Any, *wanted: str) -> bool:
-    return any(word in names.words(current) for current in lineage(cls) for word in wanted)
+def pickles_itself(cls: ast.ClassDef) -> bool:
+    return bool(resolve(cls, "__getstate__", "__reduce__", "__reduce_ex__"))
 
 
-def owner(node: Any) -> Any:
-    """The class in whose body a node lies, or None."""
-    return next((outer for outer in names.around(node) if isinstance(outer, ast.ClassDef)), None)
+def instantiated(node: ast.AST) -> ast.ClassDef | None:
+    """The class that a call makes an instance of, if its source is available."""
+    found = names.definition(node.func) if isinstance(node, ast.Call) else None
+    return found if isinstance(found, ast.ClassDef) else None
 
 
-def own_attribute(node: Any) -> str:
+def owner(node: ast.AST) -> ast.ClassDef | None:
+    """The innermost class that contains the node."""
+    return next((outer for outer in nodes.parents(node) if isinstance(outer, ast.ClassDef)), None)
+
+
+def own_attribute(node: ast.AST) -> str:
     """``x`` for ``self.x``, else ""."""
-    return (
-        node.attr if isinstance(node, ast.Attribute) and names.dotted(node.value) == "self" else ""
-    )
+    if isinstance(node, ast.Attribute) and nodes.dotted(node.value) == "self":
+        return node.attr
+    return ""
 
 
-@remembered
-def attributes(cls: Any) -> dict[str, list[Binding]]:
-    """What the methods of a class and its ancestors put on ``self``."""
-    table: dict[str, list[Binding]] = defaultdict(list)
-    for current in lineage(cls):
-        for (scope, name), found in names.bindings(current.source).items():
-            if name.startswith("self.") and name.count(".") == 1 and scope.scope is current:
-                table[name[5:]] += found
-        for method in current.body:
-            if "cached_property" in map(names.last_name, getattr(method, "decorator_list", [])):
-                returns = [node for node in names.within(method) if isinstance(node, ast.Return)]
-                table[method.name] += [Binding(node, node.value) for node in returns if node.value]
-    return dict(table)
+@nodes.cached
+def attributes(cls: ast.ClassDef) -> dict[str, list[Binding]]:
+    """What the methods of a class and its base classes assign to ``self``."""
+    table: dict[str, list[Binding]] = {}
+    for current in hierarchy(cls):
+        for (scope, name), found in names.bindings(nodes.source(current)).items():
+            if name.startswith("self.") and name.count(".") == 1 and nodes.scope(scope) is current:
+                table.setdefault(name[5:], []).extend(found)
+        for method in (node for node in current.body if isinstance(node, nodes.Definition)):
+            if "cached_property" in map(nodes.last_name, method.decorator_list):
+                found = [Binding(nodes.parent(value), value) for value in nodes.returned(method)]
+                table.setdefault(method.name, []).extend(found)
+    return table
 
 
-def uses(cls: Any, attribute: str) -> list[Any]:
-    """Every ``self.attribute`` in the class and its ancestors."""
-    nodes = (node for current in lineage(cls) for node in names.within(current))
-    return [node for node in nodes if own_attribute(node) == attribute]
+def uses(cls: ast.ClassDef, attribute: str) -> list[ast.Attribute]:
+    """Every ``self.attribute`` in the class and its base classes."""
+    return [n for n in nodes.find(ast.Attribute, *hierarchy(cls)) if own_attribute(n) == attribute]
 
 
-def outside_uses(cls: Any, attribute: str) -> list[Any]:
+def outside_uses(cls: ast.ClassDef, attribute: str) -> Iterator[ast.Attribute]:
     """What may be the same attribute, in a subclass or on an instance, in any checked file."""
-    return [
-        node
-        for source in cls.source.project.mentioning(rf"\.{attribute}\b")
-        for node in source.nodes(ast.Attribute)
-        if node.attr == attribute and _may_be_on(cls, node)
-    ]
+    for node in nodes.source(cls).project.nodes(ast.Attribute, rf"\.{attribute}\b"):
+        if own_attribute(node) == attribute:
+            if (subclass := owner(node)) and cls in hierarchy(subclass)[1:]:
+                yield node
+        elif node.attr == attribute and not names.qualified(node):  # else it belongs to a module
+            yield node
 
 
-def _may_be_on(cls: Any, node: Any) -> bool:
-    if own_attribute(node):
-        return owner(node) is not None and cls in lineage(owner(node))[1:]
-    return not names.qualified(node)  # else it belongs to a module
-
-
-def reached(cls: Any, entries: Iterable[str]) -> list[Any]:
+def reachable(cls: ast.ClassDef, *entry_points: str) -> list[Function]:
     """These methods, and the methods, properties and functions that they use."""
-    table = methods(cls)
-    return with_callees([table[name][0] for name in entries if name in table], table)
+    return with_callees(resolve(cls, *entry_points), cls)
 
 
-def with_callees(start: list[Any], table: dict[str, list[Any]] | None = None) -> list[Any]:
-    found, table = list(start), table or {}
+def with_callees(start: Iterable[N], cls: ast.ClassDef | None = None) -> list[N | Function]:
+    """This code and the functions that it calls. ``cls`` is the class of ``self``."""
+    found: list[N | Function] = list(start)
+    table = methods(cls) if cls else {}
     for function in found:
-        for node in names.within(function):
-            more = []
+        for node in nodes.walk(function):
+            more: Iterable[ast.AST | None] = ()
             if name := own_attribute(node):
                 more = table.get(name, [])[:1]
-            elif isinstance(node, ast.Attribute) and "super" in names.words(node.value):
+            elif isinstance(node, ast.Attribute) and "super" in nodes.identifiers(node.value):
                 more = table.get(node.attr, [])
             elif isinstance(node, ast.Call):
                 more = [names.definition(node.func)]
-            found += [new for new in more if isinstance(new, FUNCTIONS) and new not in found]
+            found += [new for new in more if isinstance(new, Function) and new not in found]
     return found
 
 
-@remembered
-def building(cls: Any) -> list[Any]:
-    """The code that runs as an instance is made."""
-    return reached(cls, BUILDING)
+@nodes.cached
+def init_code(cls: ast.ClassDef) -> list[Function]:
+    """The functions that run when an instance is created."""
+    return reachable(cls, "__init__", "__post_init__", "__new__")
 
 
-@remembered
-def serving(cls: Any) -> list[Any]:
-    """The code that runs in a worker."""
-    return reached(cls, SERVING)
+@nodes.cached
+def worker_code(cls: ast.ClassDef) -> list[Function]:
+    """The functions that run in a worker."""
+    return reachable(cls, *WORKER_METHODS)

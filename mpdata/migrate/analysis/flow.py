@@ -1,92 +1,92 @@
-"""Where a value may come from: back through names, containers, returns and arguments."""
+"""Where a value may come from: traced back through names, containers, returns and arguments."""
 
 import ast
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, cast
 
-from mpdata.migrate.analysis import classes, names
-from mpdata.migrate.analysis.names import EACH, FUNCTIONS, Binding, Step, remembered
+from mpdata.migrate.analysis import classes, names, nodes
+from mpdata.migrate.analysis.names import EACH, Binding, Steps
 
-MOST_VISITS = 400  # for one question, so that no tangle of names takes long
+MAX_VISITS = 400  # nodes visited for one value, so that tangled code is still checked quickly
 _COPIES = ("list", "tuple", "sorted", "set", "reversed")
-# Calls whose result keeps its arguments.
-_KEEPERS = re.compile(
+# Calls whose result holds their arguments.
+_WRAPPERS = re.compile(
     r"(^|\.)(\w*Compose|Lambda|Random(Apply|Choice|Order)|OneOf|partial|defaultdict"
     r"|\w*Subset|random_split|(Concat|Chain|Stack)Dataset|worker_safe)$"
 )
 
 
 class Origin(NamedTuple):
-    """The value is ``node`` after ``steps``, or holds that. ``route`` is the names between."""
+    """The value is, or contains, ``node`` after ``steps``. It passed through ``route``."""
 
-    node: Any
-    steps: tuple[Step, ...]
-    route: tuple[Any, ...]
+    node: ast.AST
+    steps: Steps
+    route: tuple[ast.AST, ...]
 
 
-def origins(node: Any, steps: tuple[Step, ...] = ()) -> list[Origin]:
+AttributeValue = tuple[str, Binding, Origin]
+Traced = Iterator[tuple[ast.AST, Steps]]
+
+
+def origins(node: ast.AST | None, steps: Steps = ()) -> list[Origin]:
     """Every expression that the value passes through, other than plain names."""
     found, seen = [], set()
-    queue = [Origin(node, steps, ())]
+    queue = [Origin(node, steps, ())] if node else []
     for origin in queue:
-        if origin.node is None or origin[:2] in seen or len(origin.steps) > 6:
+        if origin[:2] in seen or len(origin.steps) > 6:
             continue
         seen.add(origin[:2])
-        if len(seen) > MOST_VISITS:
+        if len(seen) > MAX_VISITS:
             break
         if not isinstance(origin.node, ast.Name):
             found.append(origin)
         route = (*origin.route, origin.node)
-        queue += [Origin(*back, route) for back in _back(origin.node, origin.steps)]
+        queue += [Origin(*earlier, route) for earlier in _trace_back(origin.node, origin.steps)]
     return found
 
 
-def values(node: Any) -> list[Any]:
-    """The expressions whose result the value may be, or hold."""
-    return [origin.node for origin in origins(node) if not origin.steps]
+def values(*expressions: ast.AST | None) -> list[ast.AST]:
+    """The nodes whose result one of these expressions may be, or contain."""
+    return [origin.node for node in expressions for origin in origins(node) if not origin.steps]
 
 
-def constants(node: Any) -> list[Any]:
+def constants(node: ast.AST | None) -> list[object]:
     return [value.value for value in values(node) if isinstance(value, ast.Constant)]
 
 
-def texts(node: Any) -> list[str]:
-    """The strings that go into a value, as those of ``join(root, name + ".npz")`` do."""
-    parts = [
-        inner
-        for value in values(node)
-        if isinstance(value, ast.expr)
-        for inner in names.within(value)
-    ]
-    return [p.value for p in parts if isinstance(p, ast.Constant) and isinstance(p.value, str)]
+def strings(node: ast.AST | None) -> list[str]:
+    """The string literals that go into a value, such as ".npz" in ``join(root, name + ".npz")``."""
+    parts = nodes.find(ast.Constant, *(v for v in values(node) if isinstance(v, ast.expr)))
+    return [part.value for part in parts if isinstance(part.value, str)]
 
 
-def instances(node: Any) -> list[Any]:
-    """The classes, of those whose source is at hand, that the value may be an instance of."""
-    made = [names.definition(value.func) for value in values(node) if isinstance(value, ast.Call)]
-    return [cls for cls in made if isinstance(cls, ast.ClassDef)]
+def instances(*expressions: ast.AST) -> list[ast.ClassDef]:
+    """The classes with available source that these expressions may be instances of."""
+    return [cls for cls in map(classes.instantiated, values(*expressions)) if cls]
 
 
-Back = Iterator[tuple[Any, tuple[Step, ...]]]
+@nodes.cached
+def attribute_values(cls: ast.ClassDef) -> list[AttributeValue]:
+    """Each attribute of the instances, with each place that its value may come from."""
+    found = [(name, b) for name, bindings in classes.attributes(cls).items() for b in bindings]
+    return [(name, b, origin) for name, b in found for origin in origins(b.value, b.steps)]
 
 
-def _back(node: Any, steps: tuple[Step, ...]) -> Back:
+def _trace_back(node: ast.AST, steps: Steps) -> Traced:
+    """The nodes that a value comes from directly, each with the steps that lead to the value."""
     if isinstance(node, ast.Name | ast.Attribute):
-        found = reaching(node)
-        for binding in found:
-            if binding.inside:
-                yield from (
-                    (v, (*binding.steps, *rest)) for v, rest in _out([binding.value], steps)
-                )
-            else:
-                yield binding.value, (*binding.steps, *steps)
+        found = live_bindings(node)
+        for _, value, first_steps, is_element in found:
+            sources = _elements([value], steps) if is_element else [(value, steps)]
+            yield from ((earlier, (*first_steps, *rest)) for earlier, rest in sources)
         if isinstance(node, ast.Attribute) and not found and not classes.own_attribute(node):
             yield node.value, (("attr", node.attr), *steps)
-    elif isinstance(node, ast.alias) and isinstance(node.parent, ast.ImportFrom):  # type: ignore[attr-defined]
-        yield from ((binding.value, steps) for binding in _exported(node) if not binding.steps)
+    elif isinstance(node, ast.alias) and (imported := names.Import(node)).name:
+        found = names.top_level(imported.file(), imported.name)
+        yield from ((binding.value, steps) for binding in found if not binding.steps)
     elif isinstance(node, ast.arg):
-        yield from ((value, steps) for value in _passed(node))
+        yield from ((value, steps) for value in _passed_values(node) if value)
     elif isinstance(node, ast.Subscript):
         yield node.value, (("item", node.slice), *steps)
     elif isinstance(node, ast.IfExp):
@@ -96,127 +96,115 @@ def _back(node: Any, steps: tuple[Step, ...]) -> Back:
     elif isinstance(node, ast.NamedExpr):
         yield node.value, steps
     elif isinstance(node, ast.List | ast.Tuple | ast.Set):
-        yield from _out(node.elts, steps, list(range(len(node.elts))))
+        yield from _elements(node.elts, steps, range(len(node.elts)))
     elif isinstance(node, ast.Dict) and steps[:1] != (EACH,):
-        yield from _out(node.values, steps, [getattr(key, "value", None) for key in node.keys])
+        yield from _elements(node.values, steps, [getattr(key, "value", None) for key in node.keys])
     elif isinstance(node, ast.ListComp | ast.SetComp):
-        yield from _out([node.elt], steps)
+        yield from _elements([node.elt], steps)
     elif isinstance(node, ast.DictComp) and steps[:1] != (EACH,):
-        yield from _out([node.value], steps)
+        yield from _elements([node.value], steps)
     elif isinstance(node, ast.Call):
-        yield from _results(node, steps)
+        yield from _call_results(node, steps)
 
 
-def _out(elements: list[Any], steps: tuple[Step, ...], keys: list[Any] | None = None) -> Back:
-    """The elements of a container, with the step that takes one out used up."""
+def _elements(elements: Sequence[ast.AST], steps: Steps, keys: Sequence[object] = ()) -> Traced:
+    """The elements of a container that the first step may select, each with the remaining steps."""
     kind, key = steps[0] if steps else EACH
-    if kind == "item" and isinstance(key, ast.Constant) and keys and key.value in keys:
+    if kind == "item" and isinstance(key, ast.Constant) and key.value in keys:
         elements = [elements[keys.index(key.value)]]
     if kind in ("item", "each"):
         yield from ((element, steps[1:]) for element in elements)
 
 
-def _results(call: Any, steps: tuple[Step, ...]) -> Back:
-    name = names.qualified(call.func) or names.dotted(call.func)
-    function = called(call)
+def _call_results(call: ast.Call, steps: Steps) -> Traced:
+    name, function = names.qualified(call.func) or nodes.dotted(call.func), called(call)
     if name in _COPIES:
-        yield from ((value, (EACH, *rest)) for value, rest in _out(call.args[:1], steps))
-    elif name in ("dict", "collections.OrderedDict"):  # it copies out of a positional argument
-        yield from _out([keyword.value for keyword in call.keywords], steps)
-    elif _KEEPERS.search(name):
-        yield from _out(names.arguments(call), steps)
-    elif isinstance(function, FUNCTIONS):
-        returns = [node for node in names.within(function) if isinstance(node, ast.Return)]
-        yield from ((node.value, steps) for node in returns if node.scope is function)  # type: ignore[attr-defined]
+        yield from ((value, (EACH, *rest)) for value, rest in _elements(call.args[:1], steps))
+    elif name in ("dict", "collections.OrderedDict"):  # a positional argument is copied, not kept
+        yield from _elements([keyword.value for keyword in call.keywords], steps)
+    elif _WRAPPERS.search(name):
+        yield from _elements(nodes.arguments(call), steps)
+    elif isinstance(function, nodes.Function):
+        yield from ((v, steps) for v in nodes.returned(function) if nodes.scope(v) is function)
     elif isinstance(call.func, ast.Attribute):
         yield call.func.value, (("call", call.func.attr), *steps)
 
 
-def called(call: Any) -> Any:
-    """The class, function or own method that a call runs, or None."""
-    cls = classes.owner(call)
-    if cls is not None and isinstance(call.func, ast.Attribute):
+def called(call: ast.Call) -> nodes.Definition | None:
+    """The class, function or method of ``self`` that a call runs."""
+    if isinstance(call.func, ast.Attribute) and (cls := classes.owner(call)):
         found = classes.methods(cls).get(call.func.attr, [])
         if classes.own_attribute(call.func):
             return next(iter(found), None)
-        if "super" in names.words(call.func.value):
-            return next((method for method in found if method.scope is not cls), None)
+        if "super" in nodes.identifiers(call.func.value):
+            return next((method for method in found if nodes.scope(method) is not cls), None)
     return names.definition(call.func)
 
 
-def reaching(node: Any) -> list[Binding]:
-    """The bindings of a name that no later one has surely replaced by the time it is read."""
-    found, outer = names.lookup(node) if names.dotted(node) else [], list(names.around(node))
+def live_bindings(node: ast.Name | ast.Attribute) -> list[Binding]:
+    """The bindings of a name that may still be in effect where it is read."""
+    found, outer = names.lookup(node) if nodes.dotted(node) else [], list(nodes.parents(node))
     statement = next((n for n in outer if isinstance(n, ast.stmt)), node)
-    kept: list[Binding] = []
+    live: list[Binding] = []
     for binding in reversed(found):
-        holder = next(n for n in [binding.target, *names.around(binding.target)] if _binds(n))
-        if isinstance(holder, ast.comprehension):
-            if holder.parent in outer and holder.iter not in [node, *outer]:  # type: ignore[attr-defined]
+        binder = binding.target
+        while not isinstance(binder, ast.stmt | ast.comprehension | ast.arg):
+            binder = nodes.parent(binder)
+        if isinstance(binder, ast.comprehension):
+            if nodes.parent(binder) in outer and binder.iter not in [node, *outer]:
                 return [binding]
-        elif binding.target.scope is not node.scope or isinstance(holder, ast.arg):
-            kept.append(binding)
-        elif holder.lineno <= node.lineno and holder is not statement:
-            kept.append(binding)
-            always = holder in outer or any(_same_block(holder, n) for n in outer)
-            if always and not binding.inside:
-                return kept
-    attribute, cls = classes.own_attribute(node), classes.owner(node)
-    if attribute and cls is not None:
-        kept += [b for b in classes.attributes(cls).get(attribute, []) if b not in found]
-    return kept
+        elif nodes.scope(binding.target) is not nodes.scope(node) or isinstance(binder, ast.arg):
+            live.append(binding)
+        elif binder.lineno <= node.lineno and binder is not statement:
+            live.append(binding)
+            orelse = getattr(nodes.parent(binder), "orelse", [])
+            beside = [n for n in outer if nodes.parent(n) is nodes.parent(binder)]
+            always_runs = any((binder in orelse) == (n in orelse) for n in beside)
+            if always_runs and not binding.is_element:
+                return live
+    if (attribute := classes.own_attribute(node)) and (cls := classes.owner(node)):
+        live += [b for b in classes.attributes(cls).get(attribute, []) if b not in found]
+    return live
 
 
-def _binds(node: Any) -> bool:
-    return isinstance(node, ast.stmt | ast.comprehension | ast.arg)
-
-
-def _same_block(one: Any, other: Any) -> bool:
-    otherwise = getattr(one.parent, "orelse", [])
-    return one.parent is other.parent and (one in otherwise) == (other in otherwise)
-
-
-def _exported(alias: Any) -> list[Binding]:
-    statement, source = alias.parent, alias.source
-    module = source.project.module(statement.module or "", source, statement.level)
-    return names.bindings(module).get((module.tree, alias.name), []) if module else []
-
-
-def _passed(parameter: Any) -> Iterator[Any]:
-    """What each call in the checked files gives for a parameter, or else its default."""
-    function, spec = parameter.scope, parameter.parent
+def _passed_values(parameter: ast.arg) -> Iterator[ast.expr | None]:
+    """What each call in the checked files passes for a parameter, or else its default."""
+    function, spec = nodes.scope(parameter), cast(ast.arguments, nodes.parent(parameter))
     ordered = [*spec.posonlyargs, *spec.args]
-    defaults = dict(zip(ordered[::-1], spec.defaults[::-1], strict=False))
-    defaults.update(zip(spec.kwonlyargs, spec.kw_defaults, strict=True))
-    is_opaque = parameter.arg in ("self", "cls") or isinstance(function, ast.Lambda)
-    callers = [] if is_opaque else _callers(function)
+    defaults = dict(zip(spec.kwonlyargs, spec.kw_defaults, strict=True))
+    defaults.update(zip(ordered[::-1], spec.defaults[::-1], strict=False))
+    is_self = parameter.arg in ("self", "cls")
+    callers = _callers(function) if isinstance(function, nodes.Function) and not is_self else []
     if not callers:
         yield defaults.get(parameter)
     for call in callers:
         is_bound = ordered and ordered[0].arg in ("self", "cls")
-        explicit = call.args and names.dotted(call.args[0]) == "self"
-        skipped = 1 if is_bound and not explicit else 0
+        passes_self = call.args and nodes.dotted(call.args[0]) == "self"
+        skipped = 1 if is_bound and not passes_self else 0
         position = ordered.index(parameter) - skipped if parameter in ordered else None
-        given = names.argument(call, parameter.arg, position)
+        given = nodes.argument(call, parameter.arg, position)
         yield given if given and not isinstance(given, ast.Starred) else defaults.get(parameter)
 
 
-@remembered
-def _callers(function: Any) -> list[Any]:
-    is_init = function.name == "__init__" and isinstance(function.scope, ast.ClassDef)
-    name = function.scope.name if is_init else function.name
+@nodes.cached
+def _callers(function: nodes.Function) -> list[ast.Call]:
+    cls, home = nodes.scope(function), nodes.source(function)
+    is_init = function.name == "__init__" and isinstance(cls, ast.ClassDef)
+    name = nodes.defined_name(cls if is_init else function)
     found = []
-    for source in dict.fromkeys(
-        [function.source, *function.source.project.mentioning(rf"{name}([()]|\s+as\s)")]
-    ):
-        # To resolve every call would load every module that the file imports.
-        heirs = [cls.name for cls in source.nodes(ast.ClassDef)] if is_init else []
+    for source in dict.fromkeys([home, *home.project.mentioning(rf"{name}([()]|\s+as\s)")]):
+        # Calls are filtered by name first, as resolving them all would load every imported module.
+        subclasses = [other.name for other in source.nodes(ast.ClassDef)] if is_init else []
         aliases = [alias.asname for alias in source.nodes(ast.alias) if alias.name == name]
-        wanted = {name, function.name, *heirs, *aliases}
-        for call in source.nodes(ast.Call):
-            target = called(call) if names.last_name(call.func) in wanted else None
-            if is_init and isinstance(target, ast.ClassDef):
-                target = classes.methods(target).get("__init__", [None])[0]
-            if target is function:
-                found.append(call)
+        wanted = {name, function.name, *subclasses, *aliases}
+        calls = [call for call in source.nodes(ast.Call) if nodes.last_name(call.func) in wanted]
+        found += [call for call in calls if function in entered(call)]
     return found
+
+
+def entered(call: ast.Call) -> list[nodes.Function]:
+    """The function that a call enters, if it is known. For a class, that is its ``__init__``."""
+    target = called(call)
+    if isinstance(target, ast.ClassDef):
+        return classes.resolve(target, "__init__")
+    return [target] if target else []

@@ -1,4 +1,4 @@
-"""The code cells of a notebook: read past their magics, and written back in place."""
+"""The code cells of a notebook: reading them despite magics, and writing them back in place."""
 
 import json
 import re
@@ -12,7 +12,7 @@ _MAGIC = re.compile(
         |(?:pip|conda|cd|ls|cat|rm|mv|cp|mkdir)[ ]+[\w./~-][^\r\n]*)""",
     re.M | re.X,
 )
-_STAND_IN = re.compile(r"\(_mpdata_magic_([0-9a-f]+)\s*\)")
+_PLACEHOLDER = re.compile(r"\(_mpdata_magic_([0-9a-f]+)\s*\)")
 _SOURCE_KEY = re.compile(r'(?<!\\)"source"\s*:\s*')
 
 
@@ -36,7 +36,7 @@ def code_cells(text: str) -> dict[int, str]:
 
 
 def mask(code: str, line: int) -> str:
-    """The cell with the magic at or just above ``line`` spelled as a name, on as many lines."""
+    """Replace the magic at or just above ``line`` with a placeholder that Python can parse."""
     matches = [m for m in _MAGIC.finditer(code) if code.count("\n", 0, m.start()) < line]
     if not matches:
         return code
@@ -46,11 +46,11 @@ def mask(code: str, line: int) -> str:
 
 
 def unmask(code: str) -> str:
-    return _STAND_IN.sub(lambda match: bytes.fromhex(match[1]).decode(), code)
+    return _PLACEHOLDER.sub(lambda match: bytes.fromhex(match[1]).decode(), code)
 
 
 def with_cells(text: str, changed: dict[int, str]) -> str:
-    """The notebook with new code in some cells. Every other character stays."""
+    """The notebook with new code in some cells. The rest of the text is unchanged."""
     wanted = json.loads(text)
     keys = _SOURCE_KEY.finditer(text)
     pieces, done = [], 0
@@ -58,11 +58,11 @@ def with_cells(text: str, changed: dict[int, str]) -> str:
         for key in keys:
             old, end = json.JSONDecoder().raw_decode(text, key.end())
             if old != cell.get("source"):
-                continue  # a key of that name in an output or in metadata
+                continue  # this "source" key is in an output or in metadata
             if number in changed:
                 code = changed[number]
                 cell["source"] = code if isinstance(old, str) else re.findall(r".*\n|.+", code)
-                new = _like(text[key.end() : end], cell["source"], text.isascii())
+                new = _dump_like(text[key.end() : end], cell["source"], text.isascii())
                 pieces += [text[done : key.end()], new]
                 done = end
             break
@@ -72,7 +72,7 @@ def with_cells(text: str, changed: dict[int, str]) -> str:
     return result
 
 
-def _like(old: str, value: str | list[str], ascii_only: bool) -> str:
+def _dump_like(old: str, value: str | list[str], ascii_only: bool) -> str:
     """The value as JSON, laid out as the old one was."""
     layout = re.fullmatch(r"\[(\s*).*?(\s*)\]", old, re.S)
     if layout is None:

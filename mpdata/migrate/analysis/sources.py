@@ -1,6 +1,7 @@
 """Scripts and notebooks on disk: finding them, parsing them and following their imports."""
 
 import ast
+import contextlib
 import dataclasses
 import functools
 import io
@@ -10,28 +11,30 @@ import tokenize
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 from mpdata.errors import ArgumentError
 from mpdata.migrate.analysis import notebooks
 
+N = TypeVar("N", bound=ast.AST)
 SUFFIXES = (".py", ".pyw", ".ipynb")
-LARGEST = {False: 5_000_000, True: 200_000_000}  # bytes of a script, and of a notebook
+_SCOPES = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_PARSE_ERRORS = (SyntaxError, ValueError, RecursionError, MemoryError)
 _SKIPPED = ("__pycache__", "site-packages", "node_modules")
 # Codecs such as future_fstrings only backport syntax: the text is UTF-8.
 _BACKPORT = re.compile(rb"(coding[:=][ \t]*)future[-_]\w+")
-# A keyword since Python 3.7, and all that keeps much older torch code from parsing.
+# Old torch code passes async=True, which is a syntax error since Python 3.7.
 _OLD_ASYNC = re.compile(r"\basync(?=\s*=[^=])")
 _IGNORE = re.compile(r"#\s*mpdata:\s*ignore(?:\[([^\]]*)\])?")
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Cell:
     """Code that parses by itself. A script is one cell, with no number."""
 
     number: int | None
     code: str
-    offset: int = 0  # the lines of all earlier cells
+    offset: int = 0  # the number of lines in all earlier cells
 
     @functools.cached_property
     def lines(self) -> list[str]:
@@ -39,19 +42,22 @@ class Cell:
 
 
 class Problem(NamedTuple):
+    """Why a file or a cell could not be read or parsed."""
+
     cell: int | None
     line: int
     reason: str
     is_syntax: bool = False
-    was_checked: bool = False
+    uses_old_async: bool = False  # such code is still checked, but not rewritten
 
 
 class Source:
-    """One file. What keeps it, or a cell of it, from parsing is in ``problems``."""
+    """One script or notebook. Errors in reading and parsing it are collected in ``problems``."""
 
     def __init__(self, path: str, project: "Project") -> None:
         self.path, self.project = path, project
         self.is_notebook = path.lower().endswith(".ipynb")
+        self.stem = os.path.splitext(os.path.basename(path))[0]
         self.problems: list[Problem] = []
         self.cells: list[Cell] = []
         self.data, self.encoding = b"", "utf-8"
@@ -62,31 +68,33 @@ class Source:
         self.code = "\n".join(cell.code for cell in self.cells)
 
     def _read(self) -> None:
-        if not os.path.isfile(self.path):  # to open a pipe would hang
+        if not os.path.isfile(self.path):  # opening a pipe would hang
             raise ValueError("it is not a regular file")
-        if os.path.getsize(self.path) > LARGEST[self.is_notebook]:
-            raise ValueError(f"it is over {LARGEST[self.is_notebook] // 10**6} MB")
+        megabytes = 200 if self.is_notebook else 5
+        if os.path.getsize(self.path) > megabytes * 10**6:
+            raise ValueError(f"it is over {megabytes} MB")
         with open(self.path, "rb") as file:
             self.data = file.read()
         declared = _BACKPORT.sub(rb"\1utf-8", self.data)
         self.encoding = tokenize.detect_encoding(io.BytesIO(declared).readline)[0]
         text = self.data.decode(self.encoding)
-        cells: Any = notebooks.code_cells(text) if self.is_notebook else {None: text}
-        self.cells = [Cell(number, code) for number, code in cells.items()]
+        cells = notebooks.code_cells(text).items() if self.is_notebook else [(None, text)]
+        self.cells = [Cell(number, code) for number, code in cells]
 
     def parse(self) -> ast.Module:
-        """All cells that parse as one module, whose lines run on from cell to cell."""
+        """Join the cells that parse into one module, with line numbers that run across cells."""
         body, offset = [], 0
         for cell in list(self.cells):
             try:
                 tree: ast.Module | None = _parse_cell(cell)
-            except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            except _PARSE_ERRORS as error:
                 reason = getattr(error, "msg", None) or str(error) or "it is nested too deeply"
-                line, is_syntax = (
-                    getattr(error, "lineno", None) or 1,
-                    isinstance(error, SyntaxError),
-                )
-                tree = _parse_old(cell.code) if is_syntax else None
+                line = getattr(error, "lineno", None) or 1
+                is_syntax = isinstance(error, SyntaxError)
+                tree = None
+                if is_syntax and _OLD_ASYNC.search(cell.code):
+                    with contextlib.suppress(*_PARSE_ERRORS):
+                        tree = parse(_OLD_ASYNC.sub("asyn_", cell.code))
                 self.problems.append(Problem(cell.number, line, reason, is_syntax, bool(tree)))
             if tree is None:
                 self.cells.remove(cell)
@@ -98,56 +106,51 @@ class Source:
 
     @functools.cached_property
     def tree(self) -> ast.Module:
-        """The module. Each node gains ``parent``, ``scope`` and ``source``."""
-        tree: Any = self.parse()
-        tree.parent, tree.scope, tree.source = None, None, self
-        self._nodes: dict[type, list[Any]] = defaultdict(list)
-        stack = [tree]
+        """The module. Each node gains the attributes that the accessors in ``nodes`` read."""
+        tree = self.parse()
+        vars(tree).update(parent=None, scope=None, source=self)
+        self._nodes: dict[type, list[ast.AST]] = defaultdict(list)
+        stack: list[ast.AST] = [tree]
         while stack:
             node = stack.pop()
             self._nodes[type(node)].append(node)
-            scope = node if isinstance(node, SCOPES) else node.scope
-            children: list[Any] = list(ast.iter_child_nodes(node))
-            for child in reversed(children):
+            scope = node if isinstance(node, _SCOPES) else vars(node)["scope"]
+            for child in reversed(list(ast.iter_child_nodes(node))):
                 if child._fields or isinstance(child, ast.stmt):  # operators are shared objects
-                    child.parent, child.scope, child.source = node, scope, self
+                    added = child.__dict__
+                    added["parent"], added["scope"], added["source"] = node, scope, self
                     stack.append(child)
         return tree
 
-    def nodes(self, *kinds: type) -> list[Any]:
-        """Every node of these types."""
-        return [node for kind in kinds for node in self._nodes[kind]] if self.tree else []
+    def nodes(self, kind: type[N]) -> list[N]:
+        """Every node of this type."""
+        return cast(list[N], self._nodes[kind][:]) if self.tree else []
+
+    def functions(self) -> list[ast.FunctionDef | ast.AsyncFunctionDef]:
+        return [*self.nodes(ast.FunctionDef), *self.nodes(ast.AsyncFunctionDef)]
 
     def locate(self, line: int) -> tuple[Cell, int]:
         """The cell of a line of the tree, and the line's number in it."""
         cell = next(cell for cell in reversed(self.cells) if cell.offset < line)
         return cell, line - cell.offset
 
-    def ignores(self, node: Any, code: str) -> bool:
+    def ignores(self, node: ast.AST, code: str) -> bool:
+        """Whether an ``mpdata: ignore`` comment turns this rule off for the node."""
         # A formatter that splits a long call leaves the comment on its last line.
-        ends: list[Any] = [node.lineno, node.end_lineno if type(node) is ast.Call else node.lineno]
+        last = "end_lineno" if isinstance(node, ast.Call) else "lineno"
+        ends = [getattr(node, name) for name in ("lineno", last)]
         found = (_IGNORE.search(cell.lines[line - 1]) for cell, line in map(self.locate, ends))
         return any(m and (m[1] is None or code in re.findall(r"\w+", m[1])) for m in found)
 
 
-SCOPES = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-
-
 def parse(code: str) -> ast.Module:
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # such as invalid escapes, which are not ours to report
+        warnings.simplefilter("ignore")  # invalid escapes and the like are not mpdata's concern
         return ast.parse(code)
 
 
-def _parse_old(code: str) -> ast.Module | None:
-    try:
-        return parse(_OLD_ASYNC.sub("asyn_", code)) if _OLD_ASYNC.search(code) else None
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
-
-
 def _parse_cell(cell: Cell) -> ast.Module:
-    # A magic is masked only where Python stumbles, so a line such as "% n" in brackets stays.
+    # A magic is masked only at a syntax error, so a line such as "% n" in brackets is kept.
     while True:
         try:
             return parse(cell.code)
@@ -163,8 +166,8 @@ class Project:
 
     def __init__(self, paths: Iterable[str]) -> None:
         self._loaded: dict[str, Source] = {}
-        self._modules: dict[tuple[str, str, int], Source | None] = {}
-        self._mentions: dict[str, list[Source]] = {}
+        self._cached_find = functools.cache(self._find)
+        self.mentioning = functools.cache(self._mentioning)
         self.sources = list(dict.fromkeys(self._load(f) for path in paths for f in _files(path)))
         self._by_stem = defaultdict(list)
         for source in self.sources:
@@ -177,19 +180,17 @@ class Project:
             self._loaded[real] = Source(path, self)
         return self._loaded[real]
 
-    def mentioning(self, pattern: str) -> list[Source]:
-        """The files to check whose code matches. It spares the rest a walk of their trees."""
-        if pattern not in self._mentions:
-            search = re.compile(pattern).search
-            self._mentions[pattern] = [source for source in self.sources if search(source.code)]
-        return self._mentions[pattern]
+    def _mentioning(self, pattern: str) -> list[Source]:
+        """The files to check whose code matches. Searching the text first avoids most parsing."""
+        return [source for source in self.sources if re.search(pattern, source.code)]
+
+    def nodes(self, kind: type[N], pattern: str) -> Iterator[N]:
+        """Every node of this type in the files whose code matches."""
+        return (node for source in self.mentioning(pattern) for node in source.nodes(kind))
 
     def module(self, name: str, importer: Source, level: int = 0) -> Source | None:
         """The file that an import names. ``level`` counts the dots of a relative import."""
-        key = (name, os.path.dirname(os.path.abspath(importer.path)), level)
-        if key not in self._modules:
-            self._modules[key] = self._find(*key)
-        return self._modules[key]
+        return self._cached_find(name, os.path.dirname(os.path.abspath(importer.path)), level)
 
     def _find(self, name: str, folder: str, level: int) -> Source | None:
         parts = name.split(".") if name else []
@@ -225,13 +226,13 @@ def _files(path: str) -> Iterator[str]:
         return
     unreadable: list[OSError] = []
     for folder, folders, names in os.walk(path, onerror=unreadable.append):
-        folders[:] = sorted(name for name in folders if not _is_foreign(folder, name))
+        folders[:] = sorted(name for name in folders if not _is_skipped(folder, name))
         for name in sorted(names):
             if name.lower().endswith(SUFFIXES) and not name.startswith("."):
                 yield os.path.join(folder, name).removeprefix("." + os.sep)
     yield from (error.filename for error in unreadable)
 
 
-def _is_foreign(folder: str, name: str) -> bool:
+def _is_skipped(folder: str, name: str) -> bool:
     marks = (os.path.join(folder, name, mark) for mark in ("pyvenv.cfg", "conda-meta"))
     return name.startswith(".") or name in _SKIPPED or any(map(os.path.exists, marks))

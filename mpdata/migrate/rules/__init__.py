@@ -1,31 +1,31 @@
-"""One rule per file. Each has ``find(survey)``, which yields a ``Fault`` for what it sees."""
+"""The rules. Each file here is one rule, named after its code, and defines ``find(inventory)``."""
 
-from mpdata.migrate.rules import (
-    accelerators,
-    attribute_errors,
-    changed_globals,
-    held_handles,
-    local_code,
-    main_code,
-    main_guard,
-    random_state,
-    shared_handles,
-    string_ids,
-    unpicklable,
-    unsharded,
-)
+import ast
+import importlib
+import pkgutil
+from collections.abc import Iterator
+from typing import NamedTuple
 
-RULES = (
-    held_handles.find,
-    shared_handles.find,
-    local_code.find,
-    main_code.find,
-    attribute_errors.find,
-    main_guard.find,
-    random_state.find,
-    unsharded.find,
-    accelerators.find,
-    string_ids.find,
-    unpicklable.find,
-    changed_globals.find,
-)
+from mpdata.migrate.analysis.inventory import Inventory, WorkerClass
+from mpdata.migrate.rewrite.edits import Edit
+from mpdata.report.findings import ERROR, NOTE, WARNING
+
+__all__ = ["ERROR", "NOTE", "WARNING", "Edit", "Inventory", "Violation", "WorkerClass", "run_all"]
+
+
+class Violation(NamedTuple):
+    """A finding together with its syntax node, and the edit that fixes it if one is safe."""
+
+    code: str
+    severity: str
+    node: ast.AST
+    where: str
+    message: str
+    fix: str
+    edit: Edit | None = None
+
+
+def run_all(inventory: Inventory) -> Iterator[Violation]:
+    """Run every rule in this folder, in the order of the file names."""
+    for name in sorted(module.name for module in pkgutil.iter_modules(__path__)):
+        yield from importlib.import_module(f"{__name__}.{name}").find(inventory)

@@ -1,0 +1,129 @@
+"""Helpers for syntax nodes that need no knowledge of what a name refers to."""
+
+import ast
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
+from types import UnionType
+from typing import TypeVar
+
+from mpdata.migrate.analysis.sources import N, Source
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+Definition = ast.ClassDef | Function
+K = TypeVar("K", bound=ast.AST | Source)
+T = TypeVar("T")
+
+# Source.tree adds these three attributes to each node. A module's parent and scope are None.
+parent: Callable[[ast.AST], ast.AST] = attrgetter("parent")
+scope: Callable[[ast.AST], ast.AST] = attrgetter("scope")  # a module, class, function or lambda
+source: Callable[[ast.AST], Source] = attrgetter("source")
+line: Callable[[ast.AST], int] = attrgetter("lineno")
+
+
+def cached(function: Callable[[K], T]) -> Callable[[K], T]:
+    """Cache the result on the argument, so that it is freed together with the tree."""
+    key = f"cached_{function.__name__}"
+
+    @functools.wraps(function)
+    def wrapper(node: K) -> T:
+        if key not in vars(node):
+            setattr(node, key, function(node))
+        return vars(node)[key]
+
+    return wrapper
+
+
+def parents(node: ast.AST) -> Iterator[ast.AST]:
+    """The nodes that contain this one, innermost first."""
+    while (node := parent(node)) is not None:
+        yield node
+
+
+@cached
+def walk(node: ast.AST) -> list[ast.AST]:
+    """The node and everything in it, without operators and contexts."""
+    return [inner for inner in ast.walk(node) if hasattr(inner, "source")]
+
+
+def find(kind: type[N], *roots: ast.AST) -> list[N]:
+    """Every node of one type in these pieces of code."""
+    return [node for root in roots for node in walk(root) if isinstance(node, kind)]
+
+
+def contains(kind: type | UnionType, *roots: ast.AST) -> bool:
+    return any(isinstance(node, kind) for root in roots for node in walk(root))
+
+
+def returned(function: Definition) -> list[ast.expr]:
+    """The value of each ``return`` in a function, including those of functions inside it."""
+    return [statement.value for statement in find(ast.Return, function) if statement.value]
+
+
+def dotted(node: ast.AST | None) -> str:
+    """``a.b.c`` as written, or "" for any other expression."""
+    if isinstance(node, ast.Attribute):
+        head = dotted(node.value)
+        return head and f"{head}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def last_name(node: ast.AST | None) -> str:
+    """``c`` for ``a.b.c`` or ``c``, or "" for any other expression."""
+    return getattr(node, "attr", None) or getattr(node, "id", "")
+
+
+def defined_name(node: ast.AST) -> str:
+    """The name of a class or function, or "" for any other node."""
+    return node.name if isinstance(node, Definition) else ""
+
+
+def called_name(node: ast.AST) -> str:
+    """``f`` for ``a.f(x)`` or ``f(x)``, or "" if the node is not a call."""
+    return last_name(node.func) if isinstance(node, ast.Call) else ""
+
+
+@cached
+def identifiers(node: ast.AST) -> set[str]:
+    """Every name and attribute name in a piece of code."""
+    return {last_name(inner) for inner in walk(node)}
+
+
+def argument(call: ast.Call, name: str, position: int | None = None) -> ast.expr | None:
+    found = [keyword.value for keyword in call.keywords if keyword.arg == name]
+    if not found and position is not None:
+        found = call.args[position : position + 1]
+    return found[0] if found else None
+
+
+def arguments(call: ast.Call) -> list[ast.expr]:
+    return [*call.args, *(keyword.value for keyword in call.keywords)]
+
+
+def subscripts(containers: Iterable[ast.AST]) -> list[ast.Subscript]:
+    """The subscripts, such as ``rows[i]``, that these nodes are part of."""
+    return [outer for outer in map(parent, containers) if isinstance(outer, ast.Subscript)]
+
+
+def is_read(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Load)
+
+
+def is_string_literal(node: object) -> bool:
+    return isinstance(node, ast.JoinedStr) or isinstance(getattr(node, "value", None), str)
+
+
+def is_called(node: ast.AST) -> bool:
+    return getattr(parent(node), "func", None) is node
+
+
+def is_top_level(node: ast.AST) -> bool:
+    return isinstance(scope(node), ast.Module)
+
+
+def is_main_guard(node: ast.AST) -> bool:
+    return isinstance(node, ast.If) and "__name__" in identifiers(node.test)
+
+
+def is_guarded(node: ast.AST) -> bool:
+    return any(map(is_main_guard, parents(node)))
