@@ -5,9 +5,17 @@ Each can be built from one string, because that is how torch rebuilds a worker's
 
 import numbers
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 SHOWN = 5
+
+
+class Problem(NamedTuple):
+    """A bad or doubtful file or row. For a row, ``path`` is the list and ``line`` is set."""
+
+    path: str
+    cause: str
+    line: int | None = None
 
 
 class MpdataError(Exception):
@@ -19,15 +27,31 @@ class ArgumentError(MpdataError, ValueError):
 
 
 class RecordError(MpdataError, ValueError):
-    """Rows or files do not make a valid data set. The message names the first bad ones."""
+    """Rows or files do not make a valid data set. The message names the first bad ones.
+
+    Attributes:
+        problems: The ``path``, ``cause`` and ``line`` of each bad file or list row that was found.
+        can_skip: Whether leaving those out would let the rest be read.
+    """
+
+    def __init__(
+        self, message: str = "", problems: Sequence[Problem] = (), can_skip: bool = True
+    ) -> None:
+        super().__init__(message)
+        self.problems, self.can_skip = list(problems), can_skip
 
 
 class ReadError(MpdataError, OSError):
-    """A file cannot be read. The message names the file and, for an item, its index."""
+    """A file cannot be read. The message names the file and, for an item, its index.
 
-    def __init__(self, message: str, path: str | None = None) -> None:
+    Attributes:
+        path: The file.
+        reason: What is wrong with it, without its name.
+    """
+
+    def __init__(self, message: str, path: str | None = None, reason: str = "") -> None:
         super().__init__(message)
-        self.path = path
+        self.path, self.reason = path, reason or message
 
 
 class TransferError(MpdataError):
@@ -39,7 +63,13 @@ def unreadable(path: str, cause: object) -> ReadError:
     if isinstance(cause, ReadError):
         return cause
     reason = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
-    return ReadError(f"Cannot read {path}: {reason.replace(chr(10), ' ')}", path)
+    reason = reason.replace("\n", " ").removeprefix("Error : ")  # libsndfile starts some so.
+    return ReadError(f"Cannot read {path}: {reason}", path, reason)
+
+
+def line_error(path: str, line: int, cause: str, can_skip: bool = True) -> RecordError:
+    """The error for a line of a list. Pass ``can_skip=False`` if all lines share the fault."""
+    return RecordError(f"{path}, line {line}: {cause}", [Problem(path, cause, line)], can_skip)
 
 
 def listing(headline: str, problems: Sequence[str], fix: str) -> str:
@@ -50,14 +80,14 @@ def listing(headline: str, problems: Sequence[str], fix: str) -> str:
     return "\n".join([*lines, fix])
 
 
-def whole_number(name: str, value: Any, minimum: int = 1) -> int:
+def whole_number(name: str, value: object, minimum: int = 1) -> int:
     """The argument as an int, if it is one and at least ``minimum``."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise ArgumentError(f"{name} must be an int of at least {minimum}, not {value!r}.")
     return int(value)
 
 
-def one_of(name: str, value: Any, *choices: str) -> str:
+def one_of(name: str, value: object, *choices: str) -> str:
     """The argument, if it is among the choices."""
     if not isinstance(value, str) or value not in choices:
         raise ArgumentError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")

@@ -13,17 +13,24 @@ MOVED = {
     "datasets.arrays": {"datasets.arrays.dataset": "ArrayDataset"},
     "datasets.audio": {"datasets.audio.dataset": "AudioChunkDataset"},
     "datasets.audio_windows": {"datasets.audio.windows": "Chunking Windows"},
-    "datasets.image_root": {"datasets.images.root": "ImageRoot"},
+    "datasets.image_records": {"datasets.images.rows": "Columns"},
+    "datasets.image_root": {"legacy": "ImageRoot"},
     "datasets.images": {"datasets.images.dataset": "ImageListDataset"},
     "datasets.reid": {"datasets.reid.splits": "ReidSplits"},
+    "datasets.reid_layouts": {"datasets.reid.layouts": "find"},
     "datasets.samplers": {"datasets.samplers.identity": "IdentitySampler"},
     "diagnose.findings": {"report.findings": "Finding"},
     "diagnose.scan": {"scanning.run": "scan"},
-    "diagnose.scan_report": {"report.scan.result": "Clip Picture Problem ScanReport"},
+    "diagnose.scan_report": {
+        "errors": "Problem",
+        "report.scan.result": "ScanReport",
+        "report.scan.summary": "Clip Picture",
+    },
     "formats.images": {"formats.images.reader": "ImageReader"},
     "formats.mu_law": {"formats.audio.mu_law": "mu_law_decode mu_law_encode"},
     "process.openers": {"process.kinds.numpy": "open_npz"},
     "process.records": {"process.records.table": "Records TextColumn _column"},
+    "process.records_file": {"process.records.file": "load save"},
     "process.reopen": {
         "process.kinds": "closed_file",
         "process.kinds.files": "binary_file text_file",
@@ -36,10 +43,10 @@ MOVED = {
         "process.kinds.zip": "zip_file",
     },
 }
-# These old modules still exist, most as packages, and their ``__getattr__`` is ``moved_names``.
+# These old modules are now packages, whose ``__getattr__`` is ``moved_names``.
 PACKAGES = (
     *("datasets.arrays", "datasets.audio", "datasets.images", "datasets.reid"),
-    *("datasets.samplers", "formats.images", "process.openers", "process.records"),
+    *("datasets.samplers", "formats.images", "process.records"),
 )
 
 

@@ -10,9 +10,19 @@ from tests.helpers import ROOT
 
 LAYERS = [
     *("cli", "migrate", "scanning", "diagnose", "report", "loader", "datasets"),
-    *("formats", "process", "plugins", "legacy", "errors"),
+    *("formats", "storage", "process", "plugins", "legacy", "errors"),
 ]
-WITHOUT_TORCH = {"cli", "migrate", "formats", "process", "errors"}
+WITHOUT_TORCH = {
+    "cli",
+    "migrate",
+    "report",
+    "formats",
+    "storage",
+    "process",
+    "plugins",
+    "legacy",
+    "errors",
+}
 
 
 def imports(path):

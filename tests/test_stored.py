@@ -501,13 +501,6 @@ def check(name, sample, folder):
 SAMPLES = [name for name in PICKLES if name != "class_of_the_program"]
 # The release loads these, but cannot pickle what it has loaded.
 LOAD_ONLY = ("cached_function", "handles_closed")
-# The release loads these and today's code does not. Take each out once mpdata/legacy.py has it.
-BROKEN = {
-    "class_reid": "datasets.image_records.Columns has moved",
-    "classmethods": "process.records_file and datasets.reid_layouts have moved",
-}
-WORKING = [name for name in SAMPLES if name not in BROKEN]
-XFAILS = [pytest.param(n, marks=pytest.mark.xfail(reason=BROKEN[n], strict=True)) for n in BROKEN]
 DATASETS = [name for name in SAMPLES if name.startswith(("audio", "images", "arrays"))]
 
 
@@ -517,7 +510,7 @@ def test_the_samples_reach_every_name_that_a_pickle_can_hold():
     assert {pair for pair in found if pair[0].startswith("mpdata.")} == listed
 
 
-@pytest.mark.parametrize("name", WORKING + XFAILS)
+@pytest.mark.parametrize("name", SAMPLES)
 def test_a_sample_loads_and_can_be_stored_again(name, folder):
     check(name, stored(name, folder), folder)
     if name not in LOAD_ONLY:
@@ -546,12 +539,12 @@ class Checks(torch.utils.data.Dataset):
 
 
 def test_loaded_samples_work_in_a_worker(folder):
-    names = [name for name in WORKING if name not in LOAD_ONLY and not obstacle(name)]
+    names = [name for name in SAMPLES if name not in LOAD_ONLY and not obstacle(name)]
     assert load(Checks(names, folder), PICKLING, workers=1) == names
 
 
 def test_plain_pickle_opens_the_samples_before_mpdata_is_imported(folder, tmp_path):
-    names = [name for name in WORKING if not obstacle(name)]
+    names = [name for name in SAMPLES if not obstacle(name)]
     for name in names:
         (tmp_path / name).write_bytes(moved(name, folder))
     program = """if True:

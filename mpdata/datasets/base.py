@@ -4,24 +4,25 @@ import copy
 import inspect
 import operator
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, SupportsIndex, TypeVar
 
 import numpy as np
 from torch.utils.data import Dataset, IterableDataset
 
 from mpdata.datasets import seeds
-from mpdata.datasets.sources import as_paths
+from mpdata.datasets.sources import Paths, as_paths
 from mpdata.errors import ReadError, unreadable, whole_number
-from mpdata.process import openers
 from mpdata.process.epoch import Automatic, Epoch
 from mpdata.process.handles import Handles
 from mpdata.process.records.table import Records
 from mpdata.process.registry import protect
 from mpdata.process.safe import close_lazy_handles
 from mpdata.process.transfer import shallow_copy
+from mpdata.storage.handles import has_changed, open_handle
+from mpdata.storage.mounts import Storage
+from mpdata.storage.paths import AnyPath, absolute, join
 
-AnyPath = str | os.PathLike[str]
 Self = TypeVar("Self", bound="LazyFileDataset")
 
 
@@ -50,9 +51,9 @@ def _default(make: Callable[[], Any]) -> Any:
 class LazyFileDataset(Dataset[Any]):
     """A dataset that keeps paths, and opens each file in the process that reads it.
 
-    A subclass owes ``__getitem__``, and ``__len__`` unless there is one item per path. It may be
-    defined anywhere, and may hold lambdas, dot-dicts and open read-only files. It need not call
-    ``super().__init__()``.
+    A subclass must implement ``__getitem__``, and ``__len__`` unless there is one item per path.
+    It may be defined anywhere, and may hold lambdas, dot-dicts and open read-only files. It need
+    not call ``super().__init__()``.
 
     Args:
         paths: One path or an iterable of them. Nothing is opened yet.
@@ -66,6 +67,7 @@ class LazyFileDataset(Dataset[Any]):
     _mpdata_handles: Handles = _default(Handles)
     _mpdata_epoch: Epoch = _default(Epoch)
     _mpdata_folder: str = _default(os.getcwd)
+    _mpdata_storage: Storage = _default(Storage)
 
     def __new__(cls: type[Self], *args: Any, **kwargs: Any) -> Self:
         # Not in __init__, which an existing class that only changed its base never calls.
@@ -75,16 +77,15 @@ class LazyFileDataset(Dataset[Any]):
         )
         return protect(self)
 
-    def __init__(self, paths: AnyPath | Iterable[AnyPath] = (), *, seed: int | None = None) -> None:
+    def __init__(self, paths: Paths = (), *, seed: int | None = None) -> None:
         # A later base, such as nn.Module. One that needs arguments is the subclass's to call.
         if _is_plain_init(super().__init__):
             super().__init__()
         if seed is not None:  # object's setter, since the subclass may be a frozen dataclass
             object.__setattr__(self, "_mpdata_seed", whole_number("seed", seed, minimum=0))
-        absolute = [os.path.abspath(path) for path in as_paths(paths, "paths")]
         # An existing class may have its own `paths`, set before it calls this with no argument.
-        if absolute:
-            column = Records.from_columns({"path": absolute}).column("path")
+        if files := list(map(absolute, as_paths(paths, "paths"))):
+            column = Records.from_columns({"path": files}).column("path")
             object.__setattr__(self, "paths", column)
 
     def __len__(self) -> int:
@@ -113,17 +114,17 @@ class LazyFileDataset(Dataset[Any]):
             path, where = os.fspath(self.paths[operator.index(key)]), f" (paths[{key}])"
         try:
             handle = self._mpdata_handles.get(path, self._mpdata_open, path)
-            if openers.has_changed(handle):
+            if has_changed(handle):
                 raise unreadable(
                     path, "it changed while it was open. Call close() to open it anew."
                 )
             return handle
         except Exception as error:
             named = unreadable(path, error)
-            raise ReadError(f"{named}{where}", path) from error
+            raise ReadError(f"{named}{where}", path, named.reason) from error
 
     def _mpdata_open(self, path: str) -> Any:
-        return self.open_file(os.path.join(self._mpdata_folder, path))
+        return self.open_file(join(self._mpdata_folder, path))
 
     def open_file(self, path: str) -> Any:
         """Open one file for reading. Override this to choose how.
@@ -131,7 +132,7 @@ class LazyFileDataset(Dataset[Any]):
         The default goes by suffix: HDF5, npz, npy (mapped), zip, tar, audio, LMDB or SQLite.
         Anything else is opened as a binary file.
         """
-        return openers.open_by_suffix(path)
+        return open_handle(self._mpdata_storage.of(path), path)
 
     def rng(self, index: SupportsIndex) -> np.random.Generator:
         """A random generator for one item.

@@ -11,14 +11,15 @@ import torch
 from mpdata.datasets import seeds
 from mpdata.datasets.base import LazyFileDataset
 from mpdata.errors import ArgumentError, ReadError, one_of
+from mpdata.formats.drawing import counted, escape, fragment
 
 MAX_REPLACEMENTS = 50
 
 
 class BuiltinDataset(LazyFileDataset):
-    """A subclass owes ``_item_count``, ``_read_item`` and ``_repr_fields``.
+    """Subclasses must implement ``_read_item``, ``_repr_fields`` and ``_display``.
 
-    It may override ``_finish_item``. It sets ``_item_count`` once it is ready to be shown.
+    They may override ``_finish_item``. They set ``_item_count`` as the last step of construction.
     """
 
     # Not len(self): a user's subclass may show fewer items than it asks this class for.
@@ -56,9 +57,16 @@ class BuiltinDataset(LazyFileDataset):
         return f"{type(self).__name__}({self._repr_fields()})"
 
     def _repr_html_(self) -> str | None:
-        from mpdata.datasets.display import dataset_html
+        if not hasattr(self, "_item_count"):
+            return None
+        facts, body = self._display()
+        summary = " · ".join([counted(len(self), "item"), *facts])
+        name = escape(type(self).__name__)
+        return fragment(f'<b>{name}</b> <span class="soft">{summary}</span>{body}')
 
-        return dataset_html(self)
+    def _display(self) -> tuple[list[str], str]:
+        """Some facts about the dataset as text, and a few of its files as HTML."""
+        raise NotImplementedError
 
     def _repr_fields(self) -> str:
         raise NotImplementedError
@@ -90,7 +98,7 @@ class BuiltinDataset(LazyFileDataset):
         try:
             return self._read_item(index)
         except ReadError as error:
-            failure = ReadError(f"Item {index}: {error}", error.path)
+            failure = ReadError(f"Item {index}: {error}", error.path, error.reason)
             if self._on_error == "raise":
                 raise failure from error
             self._warn_once(error)
@@ -104,6 +112,7 @@ class BuiltinDataset(LazyFileDataset):
         raise ReadError(
             f"{failure}\nThe {MAX_REPLACEMENTS} items tried in its place are unreadable too.",
             failure.path,
+            failure.reason,
         )
 
     def _warn_once(self, error: ReadError) -> None:

@@ -5,12 +5,23 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import TypeVar
 
-from mpdata.errors import ArgumentError, MpdataError, ReadError, RecordError, listing, unreadable
-from mpdata.formats.signals import stamp_of
+from mpdata.errors import (
+    ArgumentError,
+    MpdataError,
+    Problem,
+    ReadError,
+    RecordError,
+    listing,
+    unreadable,
+)
 from mpdata.process.locks import process_lock
 from mpdata.process.records.table import Records
+from mpdata.storage.mounts import Storage
+from mpdata.storage.paths import AnyPath
+from mpdata.storage.store import Store
 
 T = TypeVar("T")
 
@@ -40,55 +51,70 @@ def attempt(read: Callable[[str], T], path: str) -> T | ReadError:
         return unreadable(path, error)
 
 
-def read_headers(
-    paths: Sequence[str],
-    probe: Callable[[str], list[T]],
-    row_type: Callable[..., T],
-    label: str,
-    cache: str | os.PathLike[str] | None = None,
-) -> list[list[T] | ReadError]:
-    """For each path, the rows that ``probe`` finds in it, or why it cannot be read.
+@dataclass
+class Indexer:
+    """Reads a dataset's headers, and deals with the bad files. ``scan`` has a subclass.
 
     Args:
-        probe: Gives named tuples of JSON values. A tuple inside one comes back as a list.
-        row_type: Makes such a tuple from its values.
-        label: What the files are. It names the cache, so it must tell probes apart.
-        cache: A folder in which to keep the rows, for files that have not changed.
+        cache: A folder in which to keep the headers of files that have not changed.
+        skip_bad: Leave out bad files with a warning, instead of refusing them all in one error.
     """
-    shown = progress(paths, f"Indexing {label}")
-    if cache is None or not paths:
-        return [attempt(probe, path) for path in shown]
-    file = _cache_file(cache, label, paths)
-    known = _load(file)
-    fresh = {}
 
-    def cached_probe(path: str) -> list[T]:
-        stamp = stamp_of(path)
-        if path in known and known[path][0] == stamp:
-            return [row_type(*values) for values in json.loads(known[path][1])]
-        rows = probe(path)
-        fresh[path] = (stamp, json.dumps(rows))
-        return rows
+    storage: Storage
+    cache: AnyPath | None = None
+    skip_bad: bool = False
 
-    results = [attempt(cached_probe, path) for path in shown]
-    if fresh:
-        _save(file, known | fresh)
-    return results
+    def map(self, work: Callable[[str], T], paths: Sequence[str], label: str) -> Iterable[T]:
+        return map(work, progress(paths, label))
+
+    def leave_out(self, sentence: str, problem: Problem) -> None:
+        warnings.warn(f"{sentence}\nIt is left out.", stacklevel=4)
+
+    def read_headers(
+        self,
+        paths: Sequence[str],
+        probe: Callable[[Store, str], list[T]],
+        row_type: Callable[..., T],
+        label: str,
+    ) -> list[list[T] | ReadError]:
+        """For each path, the rows that ``probe`` finds in it, or why it cannot be read.
+
+        Args:
+            probe: Gives named tuples of JSON values. A tuple inside one comes back as a list.
+            row_type: Makes such a tuple from its values.
+            label: What the files are. It names the cache, so it must tell probes apart.
+        """
+        file = "" if self.cache is None or not paths else _cache_file(self.cache, label, paths)
+        known, fresh = _load(file) if file else {}, {}
+
+        def read(path: str) -> list[T]:
+            store = self.storage.of(path)
+            if not file:
+                return probe(store, path)
+            stamp = store.stamp(path)
+            if path in known and known[path][0] == stamp:
+                return [row_type(*values) for values in json.loads(known[path][1])]
+            rows = probe(store, path)
+            fresh[path] = (stamp, json.dumps(rows))
+            return rows
+
+        results = list(self.map(lambda path: attempt(read, path), paths, f"Indexing {label}"))
+        if fresh:
+            _save(file, known | fresh)
+        return results
+
+    def settle(self, bad: list[tuple[str, Problem]], good: int, noun: str, hint: str = "") -> None:
+        """Refuse the bad files, or leave them out. Each comes with its sentence for a message."""
+        if bad and not (self.skip_bad and good):
+            headline = f"{len(bad):,} of {len(bad) + good:,} {noun} cannot be used."
+            fix = "Mend or remove them" + (", or pass on_error='replace'." if good else ".")
+            sentences, problems = zip(*bad, strict=True)
+            raise RecordError(listing(headline, sentences, fix + hint), problems)
+        for sentence, problem in bad:
+            self.leave_out(sentence, problem)
 
 
-def refuse_or_warn(
-    problems: Sequence[str], good: int, noun: str, skip_bad: bool, hint: str = ""
-) -> None:
-    """One error for all bad files or, with ``skip_bad`` and some good ones, a warning each."""
-    if problems and not (skip_bad and good):
-        headline = f"{len(problems):,} of {len(problems) + good:,} {noun} cannot be used."
-        fix = "Mend or remove them" + (", or pass on_error='replace'." if good else ".")
-        raise RecordError(listing(headline, problems, fix + hint))
-    for problem in problems:
-        warnings.warn(f"{problem}\nIt is left out.", stacklevel=3)
-
-
-def _cache_file(cache: Any, label: str, paths: Sequence[str]) -> str:
+def _cache_file(cache: object, label: str, paths: Sequence[str]) -> str:
     if not isinstance(cache, str | os.PathLike) or os.path.isfile(cache):
         raise ArgumentError(f"cache must be a folder, not {cache!r}.")
     shared = os.path.commonprefix([min(paths), max(paths)])  # noqa: RUF071 (drives may differ)

@@ -1,38 +1,78 @@
-"""From a folder, a glob or paths to a list of files."""
+"""The first step from a source to items: resolve its names to files."""
 
 import glob
 import os
-import re
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
 
-from mpdata.errors import ArgumentError, ReadError, RecordError, unreadable
+from mpdata.errors import ArgumentError, ReadError, RecordError
+from mpdata.storage import paths
+from mpdata.storage.mounts import Storage
+from mpdata.storage.paths import AnyPath
 
-
-def natural_order(text: str) -> list[Any]:
-    """A sort key that puts ``arr_2`` before ``arr_10``, and is the same on every system."""
-    pieces = re.split(r"([0-9]+)", text.replace(os.sep, "\0"))
-    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)]
-
-
-def find_files(source: Any, *kinds: tuple[str, ...], argument: str = "source") -> list[str]:
-    """The absolute paths of a source. Those given one by one keep their order.
-
-    A folder or glob gives its files of the first kind, a tuple of suffixes, that it has any of.
-    """
-    return [path for name in names_in(source, argument) for path in _expand(name, kinds)]
+Paths = AnyPath | Iterable[AnyPath]
 
 
-def as_paths(source: Any, argument: str) -> list[str]:
+@dataclass
+class Resolved:
+    """What one name in a source stands for. A ``"file"`` need not exist."""
+
+    kind: Literal["file", "folder", "glob"]
+    path: str
+    files: list[str] = field(default_factory=list)
+    hidden: int = 0  # The hidden files and folders that were left out.
+    errors: list[ReadError] = field(default_factory=list)  # For folders that cannot be listed.
+
+    def having(self, suffixes: tuple[str, ...]) -> list[str]:
+        """The files that end in one of the suffixes, in natural order."""
+        found = (file for file in self.files if file.lower().endswith(suffixes))
+        return sorted(found, key=paths.natural_order)
+
+    def select(self, *groups: tuple[str, ...]) -> list[str]:
+        """The files with a suffix of the first group that has any, or the one file named."""
+        if self.errors:
+            raise self.errors[0]
+        found = (
+            self.files if self.kind == "file" else next(filter(None, map(self.having, groups)), [])
+        )
+        if not found:
+            known = ", ".join(suffix for group in groups for suffix in group)
+            raise RecordError(
+                f"No files were found for {self.path}\nThe known suffixes are {known}."
+            )
+        return found
+
+
+def resolve(storage: Storage, name: str, root: str = "") -> Resolved:
+    """Find the files of a folder, a mounted archive, a glob or a single path."""
+    path = paths.absolute(name, root)
+    if storage.is_folder(path):
+        found, start = Resolved("folder", path), len(paths.as_prefix(path))
+        for file in storage.inside(path).list(path):
+            if isinstance(file, ReadError):
+                found.errors.append(file)
+            elif paths.is_hidden(file[start:]):
+                found.hidden += 1
+            else:
+                found.files.append(file)
+        return found
+    if glob.escape(name) == name or "\0" in name or storage.exists(path):
+        return Resolved("file", path, [path])
+    return Resolved("glob", path, [*storage.of(path).glob(paths.join(glob.escape(root), name))])
+
+
+def as_paths(source: object, argument: str) -> list[str]:
     """One path or several, as text."""
     single = isinstance(source, str | bytes | os.PathLike)
     try:
-        return [os.fsdecode(name) for name in ([source] if single else source)]
+        return [os.fsdecode(name) for name in ([source] if single else source)]  # type: ignore[attr-defined]
     except TypeError as error:
         raise ArgumentError(f"{argument} must be a path or an iterable of paths: {error}") from None
 
 
-def names_in(source: Any, argument: str = "source") -> list[str]:
+def names_in(source: object, argument: str = "source") -> list[str]:
     """The folders, globs and files of a source: at least one, with ``~`` expanded."""
     names = as_paths(source, argument)
     if not names or "" in names:
@@ -40,51 +80,11 @@ def names_in(source: Any, argument: str = "source") -> list[str]:
     return [os.path.expanduser(name) for name in names]
 
 
-def _expand(name: str, kinds: Iterable[tuple[str, ...]]) -> list[str]:
-    path = os.path.abspath(name)
-    if os.path.isdir(path):
-        files = list(walk(path))
-    elif os.path.lexists(path) or not re.search(r"[*?[]", name):
-        return [path]
-    else:
-        matches = {os.path.abspath(match) for match in glob.glob(name, recursive=True)}
-        files = [match for match in matches if not os.path.isdir(match)]
-    for suffixes in kinds:
-        if found := [file for file in files if file.lower().endswith(suffixes)]:
-            return sorted(found, key=lambda file: (natural_order(file), file))
-    known = ", ".join(suffix for suffixes in kinds for suffix in suffixes)
-    raise RecordError(f"No files were found for {path}\nThe known suffixes are {known}.")
-
-
-def is_hidden(name: str) -> bool:
-    """Whether any part of a ``/``-separated name is one that people do not see as their data."""
-    return re.search(r"(^|/)(\.(?!\.?/)|__MACOSX(/|$))", name) is not None
-
-
-def _raise(error: ReadError) -> None:
-    raise error
-
-
-def walk(
-    folder: str,
-    on_error: Callable[[ReadError], object] = _raise,
-    on_hidden: Callable[[str], object] = lambda path: None,
-    above: tuple[str, ...] = (),
-) -> Iterator[str]:
-    """The files that are not hidden. Links are followed, unless they lead back up."""
-    real = os.path.realpath(folder)
-    if real in above:
-        return
-    try:
-        entries = list(os.scandir(folder))
-    except OSError as error:
-        on_error(unreadable(folder, error))
-        return
-    for entry in entries:
-        if is_hidden(entry.name):
-            on_hidden(entry.path)
-        # is_dir() needs no system call, but raises for a link to itself.
-        elif os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
-            yield from walk(entry.path, on_error, on_hidden, (*above, real))
-        else:
-            yield entry.path
+def locate(storage: Storage, name: str, folders: Sequence[str]) -> str:
+    """The absolute path of a listed file: in the first folder that has it, else in the first."""
+    spellings = dict.fromkeys([name.replace("\\", "/"), name])
+    if not name.isascii():  # macOS may write an accent apart from its letter.
+        forms = (unicodedata.normalize(form, s) for s in spellings for form in ("NFC", "NFD"))
+        spellings = dict.fromkeys([*spellings, *forms])
+    tried = [paths.absolute(os.path.expanduser(s), folder) for folder in folders for s in spellings]
+    return next(filter(storage.is_file, tried), tried[0])

@@ -32,6 +32,7 @@ STYLE = """
 .mpdata figcaption{font-size:12px;margin-top:4px;overflow-wrap:anywhere}
 .mpdata figcaption b{display:block;font-weight:600;overflow:hidden;text-overflow:ellipsis;
  white-space:nowrap}
+.mpdata .keys td{text-align:left;padding:2px 16px 2px 0}
 .mpdata .bad{color:#d9453a;overflow-wrap:anywhere}
 """
 

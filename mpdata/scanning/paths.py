@@ -1,159 +1,207 @@
-"""From folders, globs and zips to the files to decode."""
+"""From folders, globs, zips and lists to the datasets that read them."""
 
-import glob
+import contextlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
-from torch.utils.data import DataLoader, Dataset
-
+from mpdata.datasets.arrays.dataset import ArrayDataset
+from mpdata.datasets.audio.clips import common_rate
+from mpdata.datasets.audio.dataset import AudioChunkDataset
+from mpdata.datasets.audio.entries import Entry
+from mpdata.datasets.audio.list_files import read_entries
+from mpdata.datasets.audio.rows import AudioRows, clip_files, root_folder
+from mpdata.datasets.images import rows as image_rows
+from mpdata.datasets.images.dataset import ImageListDataset
 from mpdata.datasets.images.root import ImageRoot
-from mpdata.datasets.reid.unsplit import NO_IDENTITY, WITH_CAMERA
-from mpdata.datasets.sources import as_paths, is_hidden, natural_order, walk
-from mpdata.errors import ArgumentError, ReadError
-from mpdata.formats.arrays import reader as arrays
-from mpdata.formats.images import reader as images
-from mpdata.formats.lists import audio_columns as audio_lists
-from mpdata.formats.lists.entries import Entry
-from mpdata.formats.signals import stamp_of
-from mpdata.process.openers import AUDIO_SUFFIXES, HDF5_SUFFIXES
-from mpdata.report.scan.result import Problem
-from mpdata.scanning.decoding import ImageJob, Plan, problem, zip_reader
-from mpdata.scanning.list_files import add_list
+from mpdata.datasets.indexing import Indexer
+from mpdata.datasets.reid import layouts
+from mpdata.datasets.reid.unsplit import ids_in_paths
+from mpdata.datasets.sources import Resolved, resolve
+from mpdata.errors import ArgumentError, Problem, ReadError, RecordError
+from mpdata.formats.arrays.decoder import ARRAY_DECODERS
+from mpdata.formats.audio.decoder import AUDIO_DECODERS
+from mpdata.formats.decoder import suffixes_of
+from mpdata.formats.images.decoder import IMAGE_DECODERS
+from mpdata.formats.images.reader import ImageReader
+from mpdata.formats.lists.dialect import is_list
+from mpdata.formats.lists.text import ListText
+from mpdata.report.scan.result import ScanReport
+from mpdata.scanning.list_files import names_images, read_good_lines
+from mpdata.scanning.tasks import Ids, Tasks
+from mpdata.scanning.threads import Threads
+from mpdata.storage.mounts import Storage
+from mpdata.storage.paths import AnyPath, absolute, as_prefix
 
-WHAT = "a folder, a glob, a file, or a dataset with a length"
-
-
-def path_names(data: Any) -> list[str] | None:
-    """The paths or globs that ``data`` is, or None if it is something else."""
-    # Iterating over a dataset would read it.
-    is_indexed = hasattr(data, "__getitem__") and not hasattr(data, "__iter__")
-    if is_indexed or isinstance(data, Dataset | DataLoader):
-        return None
-    try:
-        names = as_paths(data, "data")
-    except ArgumentError:
-        return None
-    if not names or "" in names:
-        raise ArgumentError(f"There is nothing to scan. Pass {WHAT}.")
-    return [os.path.expanduser(name) for name in names]
+T = TypeVar("T")
 
 
-def add_paths(plan: Plan, names: Sequence[str], root: Any) -> str:
-    """Add what the names stand for, and return a title for them."""
-    listed = False
-    for name in names:
-        path = os.path.abspath(name)
-        if os.path.isfile(kaldi := os.path.join(path, "wav.scp")):
-            path = kaldi
-        if os.path.isdir(path):
-            _add_found(plan, _walk(plan, path), HDF5_SUFFIXES)
-        elif not os.path.lexists(path):
-            if "\0" in name or not (matches := glob.glob(name, recursive=True)):
-                raise ArgumentError(f"No file or folder matches {path}")
-            files = {os.path.abspath(match) for match in matches if not os.path.isdir(match)}
-            _add_found(plan, files, arrays.SUFFIXES)
-        elif audio_lists.is_list(path):
-            add_list(plan, path, root)
-            listed = True
-        else:
-            _add_file(plan, path, alone=len(names) == 1)
-    if root is not None and not listed:
-        raise ArgumentError("root is where the paths of a list file start, but none was given.")
-    title = names[0] + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")
-    if not (plan.unopened or plan.images or plan.errors):
-        others = f", only: {', '.join(plan.passed_over)}" if plan.passed_over else ""
-        raise ArgumentError(
-            f"There are no audio files or images in {title}{others}\n"
-            "Give a list, a zip or an array file by its own name."
-        )
-    return title
+class ScanIndexer(Indexer):
+    """Reads headers in threads, and keeps the bad files instead of warning of them."""
+
+    def __init__(self, storage: Storage, threads: Threads) -> None:
+        super().__init__(storage, skip_bad=True)
+        self.threads, self.problems = threads, list[Problem]()
+
+    def map(self, work: Callable[[str], T], paths: Sequence[str], label: str) -> Iterable[T]:
+        return self.threads.map(work, paths, label)
+
+    def leave_out(self, sentence: str, problem: Problem) -> None:
+        self.problems.append(problem)
 
 
-def _walk(plan: Plan, folder: str) -> Iterator[str]:
-    """The files that a dataset finds. Where it would stop at a folder, this notes the error."""
-    return walk(
-        folder,
-        on_error=lambda error: plan.errors.append(problem(error.path or folder, error)),
-        on_hidden=lambda _: plan.passed_over.update(["hidden"]),
-    )
+class PathScan:
+    """Builds the datasets for some paths, and adds them to ``tasks``."""
 
+    def __init__(self, root: AnyPath | None, tasks: Tasks, report: ScanReport) -> None:
+        self.root, self.tasks, self.report, self.storage = root, tasks, report, Storage()
+        self.entries: list[Entry] = []
+        self.images: dict[str | None, list[tuple[str, Ids]]] = {}  # By the root that they need.
+        self.has_list = False
 
-def _add_found(plan: Plan, found: Iterable[str], array_suffixes: tuple[str, ...]) -> None:
-    """Arrays are clips only where there is nothing else: beside audio, they are its features."""
-    paths = sorted(found, key=lambda path: (natural_order(path), path))
-    has_media = any(path.lower().endswith((*AUDIO_SUFFIXES, *images.SUFFIXES)) for path in paths)
-    clip_suffixes = AUDIO_SUFFIXES if has_media else array_suffixes
-    pictures = []
-    for path in paths:
-        stem = os.path.splitext(os.path.basename(path))[0]
-        if path.lower().endswith(clip_suffixes) and (has_media or stem != "stats"):
-            plan.add_entry(Entry(path))
-        elif path.lower().endswith(images.SUFFIXES):
-            pictures.append(path)
-        else:
-            _pass_over(plan, path)
-    _add_images(plan, pictures, images.ImageReader().read)
+    def run(self, names: Sequence[str], threads: Threads) -> None:
+        report = self.report
+        for name in names:
+            found = resolve(self.storage, name)
+            if found.kind != "folder" and not any(map(self.storage.exists, found.files)):
+                raise ArgumentError(f"No file or folder matches {found.path}")
+            if len(names) == 1:
+                is_folder = found.kind == "folder"
+                report._base = as_prefix(found.path if is_folder else os.path.dirname(found.path))
+            try:
+                self._add_file(found.path, len(names) == 1) if found.kind == "file" else self._add(
+                    found
+                )
+            except ReadError as error:
+                report.errors.append(Problem(error.path or found.path, error.reason))
+            except RecordError as error:
+                report.errors += error.problems or [Problem(found.path, str(error))]
+        if self.root is not None and not self.has_list:
+            raise ArgumentError("root is where the paths of a list file start, but none was given.")
+        if not (self.entries or self.images or report.errors):
+            others = f", only: {', '.join(report.passed_over)}" if report.passed_over else ""
+            raise ArgumentError(
+                f"There are no audio files or images in {report.source}{others}\n"
+                "Give a list, a zip or an array file by its own name."
+            )
+        for root, images in self.images.items():
+            rows = [(path, 0) for path, _ in images]
+            dataset = ImageListDataset(rows, root=root, check_files=False)
+            self.tasks.add(dataset, [ids for _, ids in images])
+        self._build_audio(threads)
 
+    def _add(self, found: Resolved, archive: str | None = None) -> None:
+        """Take from a folder, glob or archive what the datasets would."""
+        self.report.errors += [Problem(e.path or found.path, e.reason) for e in found.errors]
+        found.errors, pictures, clips = [], found.having(suffixes_of(IMAGE_DECODERS)), []
+        with contextlib.suppress(RecordError):  # It has no clips.
+            clips = [] if archive else clip_files(found)
+        if clips and is_list(clips[0]):
+            return self._add_list(clips[0])
+        if pictures and clips and _is_array(clips[0]):  # Beside images, arrays are not audio.
+            clips = []
+        self.entries += map(Entry, clips)
+        self._add_images(zip(pictures, ids_in_paths(pictures), strict=True), archive)
+        self._pass_over(sorted(set(found.files) - {*clips, *pictures}))
+        self.report.passed_over.update(["hidden"] * found.hidden)
+        if pictures and found.kind == "folder":
+            self.report.warnings += layouts.refusals(found)
 
-def _pass_over(plan: Plan, path: str) -> None:
-    plan.passed_over[os.path.splitext(path)[1].lower() or "no suffix"] += 1
+    def _add_file(self, path: str, is_alone: bool) -> None:
+        name = path.lower()
+        if is_list(path):
+            self._add_list(path)
+        elif name.endswith(".zip"):
+            try:
+                self.storage.of(path).stamp(path)
+                self.storage.mount(path)
+            except Exception as error:
+                raise RecordError(f"it cannot be opened as a zip: {error}") from error
+            self._add(resolve(self.storage, path), path)
+        elif name.endswith(suffixes_of(AUDIO_DECODERS)) or _is_array(path):
+            self.entries.append(Entry(path))
+        elif name.endswith(suffixes_of(IMAGE_DECODERS)) or (is_alone and self._is_image(path)):
+            self._add_images([(path, ids_in_paths([path])[0])], None)
+        elif is_alone:  # Datasets go by content when they are given a file's name.
+            self.entries.append(Entry(path))
+        else:  # A shell has expanded a glob.
+            self._pass_over([path])
 
+    def _is_image(self, path: str) -> bool:
+        with contextlib.suppress(ReadError):
+            return bool(ImageReader().read(self.storage.of(path), path, ImageReader().image))
+        return False
 
-def _add_file(plan: Plan, path: str, alone: bool) -> None:
-    read = images.ImageReader().read
-    if path.lower().endswith(".zip"):
-        _add_zip(plan, path)
-    elif path.lower().endswith(images.SUFFIXES):
-        _add_images(plan, [path], read)
-    elif path.lower().endswith((*AUDIO_SUFFIXES, *arrays.SUFFIXES)):
-        plan.add_entry(Entry(path))
-    elif not alone:  # a shell has expanded a glob
-        _pass_over(plan, path)
-    else:  # datasets go by content when they are given a file's name
+    def _pass_over(self, paths: list[str]) -> None:
+        self.report.passed_over.update(os.path.splitext(p)[1].lower() or "no suffix" for p in paths)
+
+    def _add_images(self, images: Iterable[tuple[str, Ids]], archive: str | None) -> None:
+        for image in images:
+            self.images.setdefault(archive, []).append(image)
+
+    def _add_list(self, path: str) -> None:
+        root, errors, self.has_list = self.root, self.report.errors, True
+        is_path = isinstance(root, str | os.PathLike)
+        if root is not None and not (is_path and self.storage.exists(absolute(root))):
+            raise ArgumentError(f"root must be a folder or a zip file, and there is none at {root}")
+        text = ListText(self.storage, path)
+        if not names_images(text):
+            folder = root_folder(self.storage, root)
+            self.entries += read_good_lines(text, lambda: read_entries(text, folder), errors)
+            return
+        place = ImageRoot(root)
+        columns = read_good_lines(text, lambda: image_rows.split(text, place), errors)
+        invalid = _bad_rows(columns, place, coerce=True)
+        errors += invalid.values()
+        if loose := [p for n, p in _bad_rows(columns, place, False).items() if n not in invalid]:
+            cause = f"{loose[0].cause}. Such rows ({len(loose):,}) need coerce=True"
+            self.report.warnings.append(loose[0]._replace(cause=cause))
+        values = (columns.values[name] for name in ("path", "pid", "camid"))
+        for line, file, pid, camid in zip(columns.lines, *values, strict=True):
+            if file and isinstance(file, str):
+                ids = (None, None) if line in invalid else (pid, camid)
+                self._add_images([(file, ids)], place.path if place.is_archive else None)
+
+    def _build_audio(self, threads: Threads) -> None:
+        """Arrays state no rate and cannot be resampled, so they get a dataset of their own."""
+        indexer = ScanIndexer(self.storage, threads)
+        for are_arrays in (False, True):
+            if entries := [one for one in self.entries if _is_array(one.path) == are_arrays]:
+                try:
+                    rows = AudioRows(entries, indexer)
+                    self.tasks.add(AudioChunkDataset(rows, resample=not are_arrays))
+                except RecordError as error:  # None of them can be used.
+                    indexer.problems += error.problems
+        unlisted = {one.path for one in self.entries if _is_array(one.path) and not one.source}
+        for problem in indexer.problems:
+            if problem.path not in unlisted or not self._add_as_rows(problem):
+                self.report.errors.append(problem)
         try:
-            read(path)
-        except ReadError:
-            plan.add_entry(Entry(path))
-        else:
-            _add_images(plan, [path], read)
+            common_rate([task.stored for task in self.tasks.clips], None, resample=False)
+        except RecordError as error:
+            self.report.warnings += error.problems
+
+    def _add_as_rows(self, not_clips: Problem) -> bool:
+        """Whether a file that holds no clips can be an ``ArrayDataset`` instead."""
+        try:
+            self.tasks.add(ArrayDataset(not_clips.path))
+        except RecordError:
+            return False
+        cause = f"it is read as rows, not as clips: {not_clips.cause}"
+        self.report.warnings.append(not_clips._replace(cause=cause))
+        return True
 
 
-def _add_zip(plan: Plan, path: str) -> None:
+def _is_array(path: str) -> bool:
+    return path.lower().endswith(suffixes_of(ARRAY_DECODERS))
+
+
+def _bad_rows(
+    columns: image_rows.Columns, root: ImageRoot, coerce: bool
+) -> dict[int | None, Problem]:
+    """The rows that ``ImageListDataset`` refuses, by line."""
     try:
-        stamp_of(path)
-        root = ImageRoot(path)
-        archive = plan.closing.enter_context(root.open_zip())
-    except OSError as error:
-        plan.errors.append(
-            Problem(path, f"it cannot be opened as a zip: {error.__cause__ or error}")
-        )
-        return
-    paths = []
-    names = {info.filename.replace("\\", "/") for info in archive.infolist()}
-    for name in sorted(names, key=lambda name: (natural_order(name), name)):
-        if name.endswith("/"):
-            continue
-        if is_hidden(name):
-            plan.passed_over["hidden"] += 1
-        elif name.lower().endswith(images.SUFFIXES):
-            # Not a join, by which a name that is absolute would lead out of the zip.
-            paths.append(root.path + os.sep + name.replace("/", os.sep))
-        else:
-            _pass_over(plan, name)
-    _add_images(plan, paths, zip_reader(root, archive))
-
-
-def _add_images(plan: Plan, paths: list[str], read: Callable[[str], Any]) -> None:
-    """Ids come from names such as ``0001_c1``, or else from one folder for each identity."""
-    named = [WITH_CAMERA.match(os.path.basename(path)) for path in paths]
-    folders = {os.path.dirname(path) for path in paths}
-    siblings = len(folders) > 1 and len({os.path.dirname(folder) for folder in folders}) == 1
-    are_splits = any(NO_IDENTITY.fullmatch(os.path.basename(folder)) for folder in folders)
-    by_folder = siblings and not any(named) and not are_splits
-    for path, match in zip(paths, named, strict=True):
-        if match:
-            plan.images.append(ImageJob(path, read, int(match[1]), int(match[2]) - 1))
-        else:
-            folder = os.path.basename(os.path.dirname(path))
-            plan.images.append(ImageJob(path, read, folder if by_folder else None))
+        image_rows.check(columns, root, coerce=coerce, check_files=False)
+    except RecordError as error:
+        return {problem.line: problem for problem in error.problems}
+    return {}

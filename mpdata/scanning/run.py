@@ -1,35 +1,35 @@
 """Decode all of a data set before training does, and name every bad file."""
 
 import contextlib
-import itertools
 import os
-import threading
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Sequence
 from typing import Any
 
-from mpdata.datasets import indexing
-from mpdata.datasets.arrays.dataset import ArrayDataset
-from mpdata.datasets.audio.clips import clips_in
-from mpdata.datasets.base import AnyPath
-from mpdata.datasets.sources import natural_order
-from mpdata.errors import ArgumentError, ReadError, RecordError, whole_number
-from mpdata.formats.arrays.reader import SUFFIXES, StoredArray, damaged_members
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+from mpdata.datasets import indexing, wrappers
+from mpdata.datasets.builtin import BuiltinDataset
+from mpdata.datasets.reid.splits import ReidSplits
+from mpdata.datasets.sources import as_paths
+from mpdata.errors import ArgumentError, Problem, ReadError, whole_number
+from mpdata.formats.arrays.decoder import ARRAY_DECODERS
+from mpdata.formats.decoder import decoder_for
 from mpdata.formats.drawing import spread
-from mpdata.formats.signals import Signal, array_name
-from mpdata.report.scan.result import Problem, ScanReport
-from mpdata.scanning.datasets import add_dataset, read_items
-from mpdata.scanning.decoding import ArrayJob, ImageJob, Plan, SignalJob, problem
-from mpdata.scanning.paths import add_paths, path_names
+from mpdata.formats.signals import array_name
+from mpdata.report.scan.result import ScanReport
+from mpdata.scanning.paths import PathScan
+from mpdata.scanning.tasks import ArrayTask, ImageTask, Outcome, SignalTask, Tasks
+from mpdata.scanning.threads import Threads
+from mpdata.storage.paths import AnyPath, natural_order
+from mpdata.storage.store import Store
 
 WAVEFORMS, THUMBNAILS = 12, 48
 DEFAULT_WORKERS, MAX_WORKERS = 8, 128
-AHEAD = 16  # tasks queued for each thread
+WHAT = "a folder, a glob, a file, or a dataset with a length"
 
 
 def scan(
-    data: Any, *, root: AnyPath | None = None, workers: int | None = None, progress: bool = True
+    data: object, *, root: AnyPath | None = None, workers: int | None = None, progress: bool = True
 ) -> ScanReport:
     """Decode every clip and image in full. A bad file goes into the report, and does not raise.
 
@@ -48,161 +48,127 @@ def scan(
         workers = min(DEFAULT_WORKERS, os.cpu_count() or 1)
     if whole_number("workers", workers) > MAX_WORKERS:
         raise ArgumentError(f"workers={workers} is over the limit of {MAX_WORKERS}.")
-    names = path_names(data)
-    if names is None and root is not None:
+    names = _path_names(data)
+    if not names and root is not None:
         raise ArgumentError("root is for a list file. A dataset already knows where its files are.")
+    more = f" and {len(names) - 1:,} more" if names[1:] else ""
+    report = ScanReport(names[0] + more if names else type(data).__name__)
+    datasets = [] if names else list({id(one): one for one in _datasets(data)}.values())
 
-    with contextlib.ExitStack() as closing:
-        plan = Plan(closing)
-        if names is None:
-            report = ScanReport(add_dataset(plan, data))
-        else:
-            report = ScanReport(add_paths(plan, names, root))
-        threads = closing.enter_context(contextlib.closing(_Threads(workers, progress)))
-        _read_headers(plan, threads)
-        _verify_checksums(plan, threads)
-        report.errors, report.warnings = plan.errors, plan.warnings
-        report.passed_over = plan.passed_over
-        report._clips, report._waveforms = _decode(plan.clips, "audio", WAVEFORMS, threads, report)
-        report._features, _ = _decode(plan.features, "features", 0, threads, report)
+    with (
+        contextlib.closing(Tasks()) as tasks,
+        contextlib.closing(Threads(workers, progress)) as threads,
+    ):
+        if names:
+            PathScan(root, tasks, report).run(names, threads)
+        for dataset in (one for one in datasets if isinstance(one, BuiltinDataset)):
+            tasks.add(dataset)
+        _verify_checksums(tasks, threads, report)
+        report._clips, report._waveforms = _decode(tasks.clips, "audio", WAVEFORMS, threads, report)
+        report._features, _ = _decode(tasks.features, "features", 0, threads, report)
         report._pictures, report._thumbnails = _decode(
-            plan.images, "images", THUMBNAILS, threads, report
+            tasks.images, "images", THUMBNAILS, threads, report
         )
-        report._array_rows, _ = _decode(plan.arrays, "arrays", 0, threads, report)
-    for number, dataset in enumerate(plan.others, 1):
-        name = type(dataset).__name__ + (f" #{number}" if len(plan.others) > 1 else "")
-        read_items(dataset, name, report, progress)
-    if names is not None:  # a dataset has settled its rates already
-        report.warnings += _odd_rates(plan.clips)
+        report._array_rows, _ = _decode(tasks.arrays, "arrays", 0, threads, report)
+    others = [one for one in datasets if not isinstance(one, BuiltinDataset)]
+    for number, dataset in enumerate(others, 1):
+        name = type(dataset).__name__ + (f" #{number}" if len(others) > 1 else "")
+        _read_items(dataset, name, threads, report)
     report.errors, report.warnings = _in_order(report.errors), _in_order(report.warnings)
-    if names is not None and len(names) == 1:
-        folder = os.path.abspath(names[0])
-        report._base = os.path.join(
-            folder if os.path.isdir(folder) else os.path.dirname(folder), ""
-        )
     return report
 
 
-def _in_order(problems: list[Problem]) -> list[Problem]:
-    """Each once: a file that several rows name is one problem."""
-    return sorted(set(problems), key=lambda one: (natural_order(one.path), one.line or 0, one[:2]))
-
-
-class _Threads:
-    """Threads, not processes: the decoders release the GIL, and no main guard is needed."""
-
-    def __init__(self, count: int, progress: bool) -> None:
-        self.stop = threading.Event()
-        self._pool = ThreadPoolExecutor(count, "mpdata-scan")
-        self._ahead, self._progress = AHEAD * count, progress
-
-    def map(self, work: Callable[[int], Any], count: int, label: str) -> Iterator[Any]:
-        """``work(0)`` to ``work(count - 1)`` in order, with only a few of them queued."""
-        queued: deque[Future[Any]] = deque()
-        for at in indexing.progress(range(count), label) if self._progress else range(count):
-            for ahead in range(at + len(queued), min(count, at + self._ahead)):
-                queued.append(self._pool.submit(work, ahead))
-            yield queued.popleft().result()
-
-    def close(self) -> None:
-        self.stop.set()
-        self._pool.shutdown(cancel_futures=True)
-
-
-def _read_headers(plan: Plan, threads: _Threads) -> None:
-    paths = list(plan.unopened)
-
-    def work(at: int) -> list[Signal] | Problem:
-        signals = indexing.attempt(clips_in, paths[at])
-        return problem(paths[at], signals) if isinstance(signals, ReadError) else signals
-
-    for at, signals in enumerate(threads.map(work, len(paths), "Reading headers")):
-        if isinstance(signals, Problem):
-            if not _add_as_rows(plan, signals):
-                plan.errors.append(signals)
-            continue
-        for entry, signal in itertools.product(plan.unopened[paths[at]], signals):
-            try:
-                first, samples = entry.span(signal.samples, signal.rate)
-            except ValueError as error:
-                plan.errors.append(Problem(entry.source, f"{signal.name}: {error}", entry.line))
-                continue
-            if samples:
-                plan.clips.append(SignalJob(signal, first, samples, entry.speaker, entry.text))
-            else:
-                plan.errors.append(Problem(signal.name, "it holds no samples"))
-
-
-def _add_as_rows(plan: Plan, not_clips: Problem) -> bool:
-    """Whether a file that no list names holds arrays for an ``ArrayDataset`` instead."""
-    path = not_clips.path
-    if not path.lower().endswith(SUFFIXES) or any(entry.source for entry in plan.unopened[path]):
-        return False
+def _path_names(data: object) -> list[str]:
+    """The paths or globs that ``data`` is. There are none if it is something else."""
+    # Iterating over a dataset would read it.
+    is_indexed = hasattr(data, "__getitem__") and not hasattr(data, "__iter__")
+    if is_indexed or isinstance(data, Dataset | DataLoader):
+        return []
     try:
-        with ArrayDataset(path) as dataset:
-            plan.arrays += map(ArrayJob, dataset._stored_arrays(0))
-    except RecordError:
-        return False
-    plan.warnings.append(Problem(path, f"it is read as rows, not as clips: {not_clips.cause}"))
-    return True
+        names = as_paths(data, "data")
+    except ArgumentError:
+        return []
+    if not names or "" in names:
+        raise ArgumentError(f"There is nothing to scan. Pass {WHAT}.")
+    return [os.path.expanduser(name) for name in names]
 
 
-def _verify_checksums(plan: Plan, threads: _Threads) -> None:
-    """Take out the npz arrays that fail theirs, which a reader of parts cannot notice."""
-    stored: list[Signal | StoredArray] = [job.signal for job in (*plan.clips, *plan.features)]
-    stored += [job.array for job in plan.arrays]
-    keys: dict[str, set[str]] = {}
-    for one in stored:
-        if one.path.lower().endswith(".npz"):
-            keys.setdefault(one.path, set()).add(one.key)
-    paths = list(keys)
+def _datasets(data: object) -> list[Any]:
+    if isinstance(data, ReidSplits):
+        return [data.train, data.query, data.gallery]
+    found = wrappers.leaves(data.dataset if isinstance(data, DataLoader) else data)
+    for one in found:
+        is_sized = hasattr(type(one), "__getitem__") and hasattr(one, "__len__")
+        if isinstance(one, IterableDataset) or not is_sized:  # An iterable one may never end.
+            raise ArgumentError(f"Cannot scan a {type(one).__name__}. Pass {WHAT}.")
+    return found
 
-    def work(at: int) -> list[str]:
-        found = indexing.attempt(lambda path: damaged_members(path, keys[path]), paths[at])
-        if isinstance(found, ReadError):  # it changed or is gone, which decoding will report
-            return []
-        return [array_name(paths[at], key) for key in found]
 
-    damaged = {name for names in threads.map(work, len(paths), "Checksums") for name in names}
-    plan.errors += [Problem(name, "it does not match its checksum") for name in damaged]
-    plan.clips = [job for job in plan.clips if job.name not in damaged]
-    plan.features = [job for job in plan.features if job.name not in damaged]
-    plan.arrays = [job for job in plan.arrays if job.name not in damaged]
+def _verify_checksums(tasks: Tasks, threads: Threads, report: ScanReport) -> None:
+    """Take out the arrays that fail theirs, which a reader of parts cannot notice."""
+    files: dict[str, tuple[Store, set[str]]] = {}
+    groups: list[list[Any]] = [tasks.clips, tasks.features, tasks.arrays]
+    for task in (task for group in groups for task in group if task.stored.key):
+        path = task.stored.path
+        files.setdefault(path, (task.dataset._mpdata_storage.of(path), set()))[1].add(
+            task.stored.key
+        )
+
+    def damaged_in(path: str) -> list[str]:
+        store, keys = files[path]
+        with contextlib.suppress(Exception):  # It changed or is gone, which decoding will report.
+            decoder = decoder_for(ARRAY_DECODERS, store, path)
+            return [array_name(path, key) for key in decoder.damaged(store, path, keys)]
+        return []
+
+    damaged = {name for names in threads.map(damaged_in, [*files], "Checksums") for name in names}
+    report.errors += [Problem(name, "it does not match its checksum") for name in damaged]
+    for group in groups:
+        group[:] = [task for task in group if task.name not in damaged]
 
 
 def _decode(
-    jobs: Sequence[SignalJob | ImageJob | ArrayJob],
+    tasks: Sequence[SignalTask | ImageTask | ArrayTask],
     label: str,
     drawings: int,
-    threads: _Threads,
+    threads: Threads,
     report: ScanReport,
 ) -> tuple[list[Any], list[str]]:
     """What was measured of each good file, and drawings of some. The rest goes to the report."""
-    drawn = set(spread(len(jobs), drawings))
+    drawn = set(spread(len(tasks), drawings))
 
-    def work(at: int) -> Any:
-        job = jobs[at]
-        outcome = indexing.attempt(lambda _: job.decode(at in drawn, threads.stop), job.name)
+    def work(at: int) -> Outcome | Problem:
+        task = tasks[at]
+        outcome = indexing.attempt(lambda _: task.decode(at in drawn, threads.stop), task.name)
         # An exception keeps its frames, and they keep the file's bytes.
-        return problem(job.name, outcome) if isinstance(outcome, ReadError) else outcome
+        return Problem(task.name, outcome.reason) if isinstance(outcome, ReadError) else outcome
 
     measured, figures = [], []
-    for at, outcome in enumerate(threads.map(work, len(jobs), f"Decoding {label}")):
+    for at, outcome in enumerate(threads.map(work, range(len(tasks)), f"Decoding {label}")):
         if isinstance(outcome, Problem):
             report.errors.append(outcome)
             continue
         measured.append(outcome.measured)
-        if outcome.doubt:
-            report.warnings.append(Problem(jobs[at].name, outcome.doubt))
-        if outcome.figure:
-            figures.append(outcome.figure)
+        report.warnings += [Problem(tasks[at].name, outcome.warning)] if outcome.warning else []
+        figures += [outcome.figure] if outcome.figure else []
     return measured, figures
 
 
-def _odd_rates(jobs: Sequence[SignalJob]) -> Iterable[Problem]:
-    rated = [job.signal for job in jobs if job.signal.rate]
-    for usual, _ in Counter(signal.rate for signal in rated).most_common(1):
-        for signal in rated:
-            if signal.rate != usual:
-                cause = f"{signal.rate} Hz among files of {usual} Hz, so it needs resample=True"
-                yield Problem(signal.path, cause)
+def _read_items(dataset: Any, name: str, threads: Threads, report: ScanReport) -> None:
+    """Read each item in this thread, since the dataset's handles may not be safe in others."""
+    if not len(dataset):
+        report.errors.append(Problem(name, "it has no items"))
+    for index in threads.shown(len(dataset), f"Reading {name}"):
+        try:
+            dataset[index]
+        except Exception as error:
+            report.errors.append(Problem(f"{name}[{index}]", f"{type(error).__name__}: {error}"))
+        else:
+            report._items += 1
+
+
+def _in_order(problems: list[Problem]) -> list[Problem]:
+    """Each once: a file that several rows name is one problem."""
+    return sorted(
+        set(problems), key=lambda one: (natural_order(one.path), one.line or 0, one.cause)
+    )

@@ -1,7 +1,9 @@
+import io
 import os
 import struct
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -11,12 +13,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mpdata import AudioChunkDataset, ReadError
-from mpdata.formats import spans
-from mpdata.formats.arrays.reader import ArrayReader, stored_arrays
-from mpdata.formats.audio import headers as audio_headers
-from mpdata.formats.audio import libsndfile as audio
+from mpdata.formats.arrays.decoder import stored_arrays
+from mpdata.formats.arrays.reader import ArrayReader
+from mpdata.formats.audio import wav
+from mpdata.formats.audio.decoder import probe
 from mpdata.formats.spans import place_of, read_span
 from mpdata.process import handles
+from mpdata.storage import local
+from mpdata.storage.local import LOCAL
+from mpdata.storage.mounts import Storage
 
 CONTAINERS = [("WAV", "FILE"), ("WAV", "BIG"), ("WAVEX", "FILE"), ("RF64", "FILE")]
 SUBTYPES = ["PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE"]
@@ -37,7 +42,7 @@ def assert_spans_equal_soundfile(signal):
     truth, n = decoded(signal.path), signal.samples
     assert truth.shape == (signal.channels, n)
     for start, stop in [(0, n), (n // 3, n // 2), (n, n), (max(0, n - 1), n)]:
-        values = read_span(place_of(signal), start, stop)
+        values = read_span(Storage(), place_of(signal), start, stop)
         np.testing.assert_array_equal(values, truth[:, start:stop], strict=True)
         assert values.flags.writeable and values.flags.c_contiguous
 
@@ -46,21 +51,21 @@ def assert_spans_equal_soundfile(signal):
 @pytest.mark.parametrize("subtype", SUBTYPES)
 @pytest.mark.parametrize("container", CONTAINERS)
 def test_plain_wav_is_read_in_place_and_equals_soundfile(tmp_path, container, subtype, channels):
-    signal = audio.probe(write(tmp_path / "a.wav", subtype, container, channels))
+    signal = probe(LOCAL, write(tmp_path / "a.wav", subtype, container, channels))
     assert signal.pcm
     assert_spans_equal_soundfile(signal)
 
 
 def test_doubles_beyond_float32_equal_soundfile(tmp_path):
     soundfile.write(tmp_path / "a.wav", [1e300, -1e-300, np.nan, -np.inf, 7], 8000, "DOUBLE")
-    assert_spans_equal_soundfile(audio.probe(str(tmp_path / "a.wav")))
+    assert_spans_equal_soundfile(probe(LOCAL, str(tmp_path / "a.wav")))
 
 
 def test_public_wav_files_that_are_read_in_place_equal_soundfile(real_data):
     in_place = 0
     for path in real_data.glob("wav_formats_*/*.wav"):
         try:
-            signal = audio.probe(str(path))
+            signal = probe(LOCAL, str(path))
         except ReadError:
             with pytest.raises(soundfile.LibsndfileError):
                 soundfile.info(path)
@@ -73,15 +78,15 @@ def test_public_wav_files_that_are_read_in_place_equal_soundfile(real_data):
 
 @pytest.mark.parametrize("name", ["ULAW", "IMA_ADPCM"])
 def test_coded_wav_is_left_to_libsndfile(tmp_path, name):
-    assert place_of(audio.probe(write(tmp_path / "a.wav", name))) == b""
+    assert place_of(probe(LOCAL, write(tmp_path / "a.wav", name))) == b""
 
 
 @pytest.mark.parametrize("wrong", [{"offset": 42}, {"pcm": ">i2"}, {"samples": 500}])
 def test_a_layout_that_libsndfile_disagrees_with_is_not_used(tmp_path, monkeypatch, wrong):
     path = write(tmp_path / "a.wav")
-    layout = audio_headers.wav_layout(path)._replace(**wrong)
-    monkeypatch.setattr(audio_headers, "wav_layout", lambda path: layout)
-    assert not audio.probe(path).pcm
+    layout = wav.layout(io.BytesIO(Path(path).read_bytes()))._replace(**wrong)
+    monkeypatch.setattr(wav, "layout", lambda file: layout)
+    assert not probe(LOCAL, path).pcm
     assert np.array_equal(AudioChunkDataset(path)[0]["audio"], decoded(path))
 
 
@@ -91,9 +96,9 @@ def test_other_chunks_are_skipped_and_a_second_data_chunk_is_a_doubt(tmp_path):
     plain, odd = path.read_bytes(), b"note" + struct.pack("<I", 3) + b"abc\0"
     body = plain[8:36] + odd + plain[36:] + odd
     path.write_bytes(b"RIFF" + struct.pack("<I", len(body)) + body)
-    assert_spans_equal_soundfile(audio.probe(str(path)))
+    assert_spans_equal_soundfile(probe(LOCAL, str(path)))
     path.write_bytes(plain + plain[36:])
-    assert audio_headers.wav_layout(str(path)) is None
+    assert wav.layout(io.BytesIO(path.read_bytes())) is None
 
 
 @settings(max_examples=400)
@@ -117,7 +122,7 @@ def test_any_header_gives_what_soundfile_gives_or_an_error(
         damaged[at] = value
     path.write_bytes(damaged[:kept])
     try:
-        signal = audio.probe(str(path))
+        signal = probe(LOCAL, str(path))
     except ReadError:
         with pytest.raises(soundfile.LibsndfileError):
             decoded(path)
@@ -140,22 +145,21 @@ def save_hdf5(path, array):
 def test_array_spans_equal_slices_and_the_reader(tmp_path, save, dtype, order, shape, axis):
     array = np.asarray(np.random.default_rng(0).integers(0, 250, shape), dtype, order=order)
     save(tmp_path / "a", array)
-    signal = stored_arrays(str(next(tmp_path.iterdir())))[0].as_signal(axis)
+    signal = stored_arrays(LOCAL, str(next(tmp_path.iterdir())))[0].as_signal(axis)
     n = shape[axis]
     truth = np.moveaxis(array, axis, -1).reshape(-1, n)
-    with closing(ArrayReader(signal.path)) as reader:
+    with closing(ArrayReader(LOCAL, signal.path)) as reader:
         for start, stop in [(0, n), (7, 7), (n, n), (5, 60), (n - 9, n)]:
-            values = read_span(place_of(signal), start, stop)
+            values = read_span(Storage(), place_of(signal), start, stop)
             assert np.array_equal(values, truth[:, start:stop])
             np.testing.assert_array_equal(values, reader.read(signal, start, stop), strict=True)
             assert values.flags.writeable and values.flags.c_contiguous
 
 
-@pytest.mark.parametrize("read", [spans._pread, spans._seek_and_read])
+@pytest.mark.parametrize("read", [None, lambda fd, arrays, offset: 7])
 def test_a_span_larger_than_one_system_read_is_whole(tmp_path, monkeypatch, read):
-    monkeypatch.setattr(spans, "_pread", read)
-    monkeypatch.setattr(spans, "LARGEST_READ", 7)
-    assert_spans_equal_soundfile(audio.probe(write(tmp_path / "a.wav")))
+    monkeypatch.setattr(local, "_preadv", read)
+    assert_spans_equal_soundfile(probe(LOCAL, write(tmp_path / "a.wav")))
 
 
 def replace_with(make):
@@ -185,9 +189,9 @@ def test_a_file_that_changes_between_reads_is_named(tmp_path, damage):
 
 
 def test_a_span_past_the_end_of_the_file_is_refused(tmp_path):
-    signal = audio.probe(write(tmp_path / "a.wav"))
+    signal = probe(LOCAL, write(tmp_path / "a.wav"))
     with pytest.raises(ReadError, match="ends before"):
-        read_span(place_of(signal), 500, 502)
+        read_span(Storage(), place_of(signal), 500, 502)
 
 
 def test_threads_read_the_right_samples_and_keep_no_handle(tmp_path):

@@ -81,7 +81,7 @@ def test_silence_and_nan_are_warnings(tmp_path):
 
 
 def test_a_long_file_is_never_held_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr("mpdata.scanning.decoding.BLOCK_VALUES", 2**14)
+    monkeypatch.setattr("mpdata.scanning.tasks.BLOCK_VALUES", 2**14)
     path = sound(tmp_path / "long.wav", 2**21)
     mpdata.scan(path)  # imports what it needs
     tracemalloc.start()
@@ -235,7 +235,7 @@ def test_one_changed_bit_in_an_npz_names_its_array(tmp_path, save):
 
 
 def test_an_array_dataset_is_read_to_its_end(tmp_path, monkeypatch):
-    monkeypatch.setattr("mpdata.scanning.decoding.BLOCK_VALUES", 64)
+    monkeypatch.setattr("mpdata.scanning.tasks.BLOCK_VALUES", 64)
     values = np.random.default_rng(0).random((100, 5))
     with h5py.File(tmp_path / "a.h5", "w") as file:
         data = file.create_dataset("x", data=values, chunks=(10, 5), compression="gzip")

@@ -5,22 +5,25 @@ import bisect
 import functools
 import itertools
 import math
-import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
 
-from mpdata.datasets import indexing
-from mpdata.datasets.base import AnyPath
+from mpdata.datasets import display
 from mpdata.datasets.builtin import BuiltinDataset
-from mpdata.datasets.sources import find_files
-from mpdata.errors import ArgumentError, ReadError, RecordError, listing, unreadable
-from mpdata.formats.arrays.headers import SUFFIXES, StoredArray, stored_arrays
+from mpdata.datasets.indexing import Indexer
+from mpdata.datasets.sources import Paths, names_in, resolve
+from mpdata.errors import ArgumentError, Problem, ReadError, RecordError, listing, unreadable
+from mpdata.formats.arrays.decoder import ARRAY_DECODERS, StoredArray, stored_arrays
 from mpdata.formats.arrays.reader import ArrayReader
-from mpdata.formats.signals import AT_OFFSET, check_status, check_unchanged
+from mpdata.formats.decoder import suffixes_of
+from mpdata.formats.drawing import counted
+from mpdata.formats.signals import AT_OFFSET
 from mpdata.process.records.table import Records
+from mpdata.storage.paths import AnyPath
+from mpdata.storage.store import Store
 
 MAX_ROW_BYTES = 4 << 30
 NPY_KEY = "arr_0"
@@ -48,8 +51,8 @@ class Header(NamedTuple):
 
     def stored(self, path: str) -> StoredArray:
         dtype, shape = _dtype(self.dtype), (self.rows, *_literal(self.row_shape))
-        place = (bool(self.fortran_order), self.offset, self.stream)
-        return StoredArray(path, self.stamp, self.key, dtype, shape, *place)
+        place = (self.offset, self.stream, bool(self.fortran_order))
+        return StoredArray(path, self.key, dtype, shape, *place, self.stamp)
 
 
 class ArrayDataset(BuiltinDataset):
@@ -73,7 +76,7 @@ class ArrayDataset(BuiltinDataset):
 
     def __init__(
         self,
-        paths: AnyPath | Iterable[AnyPath],
+        paths: Paths,
         keys: str | Iterable[str] | None = None,
         *,
         transform: Callable[[dict[str, Any]], Any] | None = None,
@@ -84,14 +87,15 @@ class ArrayDataset(BuiltinDataset):
     ) -> None:
         super().__init__(transform=transform, seed=seed, on_error=on_error, output=output)
         names = _names(keys)
-        found = find_files(paths, SUFFIXES, argument="paths")
+        indexer = Indexer(self._mpdata_storage, cache, skip_bad=on_error == "replace")
+        resolved = (resolve(indexer.storage, name) for name in names_in(paths, "paths"))
+        found = [file for each in resolved for file in each.select(suffixes_of(ARRAY_DECODERS))]
         label = "arrays" if names is None else f"arrays {names}"
-        results = indexing.read_headers(
-            found, functools.partial(_probe, keys=names), Header, label, cache
-        )
-        files = [(p, r) for p, r in zip(found, results, strict=True) if isinstance(r, list)]
-        problems = [str(result) for result in results if isinstance(result, ReadError)]
-        indexing.refuse_or_warn(problems, len(files), "files", skip_bad=on_error == "replace")
+        results = indexer.read_headers(found, functools.partial(_probe, keys=names), Header, label)
+        pairs = list(zip(found, results, strict=True))
+        files = [(path, headers) for path, headers in pairs if isinstance(headers, list)]
+        bad = [(str(e), Problem(path, e.reason)) for path, e in pairs if isinstance(e, ReadError)]
+        indexer.settle(bad, len(files), "files")
         _require_alike(files)
         self._array_keys = [header.key for header in files[0][1]]
         self._headers = Records([h for _, headers in files for h in headers], Header._fields)
@@ -116,50 +120,57 @@ class ArrayDataset(BuiltinDataset):
             file = bisect.bisect_right(starts.data, index) - 1
             index -= starts.item(file)
         try:
-            return self._mpdata_handles.get(file, self._open_rows, file).read(index)
-        except ReadError:
-            raise
+            return self._reader(file).item(index)
         except Exception as error:
             raise unreadable(self.records[file][0], error) from error
 
-    def _open_rows(self, file: int) -> "Rows":
-        return Rows(self._stored_arrays(file))
+    def _reader(self, file: int) -> "RowReader":
+        return self._mpdata_handles.get(file, self._open_rows, file)
+
+    def _open_rows(self, file: int) -> "RowReader":
+        arrays = self._stored_arrays(file)
+        return RowReader(self._mpdata_storage.of(arrays[0].path), arrays)
 
     def _stored_arrays(self, file: int) -> list[StoredArray]:
         path, count = self.records[file][0], len(self._array_keys)
         return [Header(*self._headers[file * count + n]).stored(path) for n in range(count)]
 
+    def _display(self) -> tuple[list[str], str]:
+        file = int(np.flatnonzero(np.asarray(self.records.column("rows")))[0])
+        arrays = self._stored_arrays(file)
+        facts = [counted(len(self.records), "file"), counted(len(arrays), "key")]
+        return facts, display.array_table(arrays, lambda a: self._reader(file).checked().row(a, 0))
 
-class Rows(ArrayReader):
-    """One open file."""
 
-    def __init__(self, arrays: list[StoredArray]) -> None:
-        super().__init__(arrays[0].path)
+class RowReader(ArrayReader):
+    """Reads the items of one file."""
+
+    def __init__(self, store: Store, arrays: list[StoredArray]) -> None:
+        super().__init__(store, arrays[0].path)
         self._stamp = arrays[0].stamp
-        self._arrays = [(array, array.shape[1:], _is_ready(array)) for array in arrays]
+        self._arrays = [(array, array.shape[1:], _is_verbatim(array)) for array in arrays]
 
-    def read(self, index: int) -> dict[str, Any]:  # type: ignore[override]
-        item, file = {}, self._file.fileno()
-        for array, shape, is_ready in self._arrays:
-            if is_ready:
+    def checked(self) -> "RowReader":
+        """Itself, if the file is unchanged. Reading a mapped file that was cut would crash."""
+        self._store.check(self._path, self._stamp)
+        return self
+
+    def item(self, index: int) -> dict[str, Any]:
+        item, ranges = {}, []
+        for array, shape, is_verbatim in self._arrays:
+            if is_verbatim:
                 item[array.key] = row = np.empty(shape, array.dtype)
-                if os.preadv(file, (row,), array.offset + index * row.nbytes) == row.nbytes:  # type: ignore[arg-type]
-                    continue
-            check_unchanged(self._path, self._stamp)  # first, since a cut map would crash
-            item[array.key] = _usable(self.row(array, index))
-        status = os.fstat(file)
-        if not status.st_nlink:  # it was deleted or replaced
-            check_unchanged(self._path, self._stamp)
-        check_status(self._path, status, self._stamp)
+                ranges.append((array.offset + index * row.nbytes, row))
+            else:
+                item[array.key] = _usable(self.checked().row(array, index))
+        self._store.read_ranges(self._path, ranges, self._stamp, self._file)
         return item
 
 
-def _is_ready(array: StoredArray) -> bool:
+def _is_verbatim(array: StoredArray) -> bool:
     """Whether the bytes of a row in the file are those of the item."""
     is_plain = array.stream == AT_OFFSET and not array.fortran_order
-    return (
-        hasattr(os, "preadv") and is_plain and array.dtype.kind in "biufc" and array.dtype.isnative
-    )
+    return is_plain and array.dtype.kind in "biufc" and array.dtype.isnative
 
 
 def _usable(row: Any) -> Any:
@@ -179,7 +190,7 @@ def _usable(row: Any) -> Any:
     return row.item() if row.dtype.kind in "UV" else _usable(row.item())
 
 
-def _names(keys: Any) -> list[str] | None:
+def _names(keys: str | Iterable[str] | None) -> list[str] | None:
     if keys is None:
         return None
     names = list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
@@ -188,14 +199,14 @@ def _names(keys: Any) -> list[str] | None:
     return list(dict.fromkeys(names))
 
 
-def _probe(path: str, keys: Sequence[str] | None) -> list[Header]:
-    arrays = stored_arrays(path, keys)
+def _probe(store: Store, path: str, keys: Sequence[str] | None) -> list[Header]:
+    arrays = stored_arrays(store, path, keys)
     if arrays and not arrays[0].key:
         arrays = [arrays[0]._replace(key=keys[0] if keys else NPY_KEY)]
     if keys is None:
         arrays = sorted((array for array in arrays if array.shape), key=lambda array: array.key)
     elif absent := [key for key in keys if key not in {array.key for array in arrays}]:
-        present = [array.key or "one array" for array in stored_arrays(path)]
+        present = [array.key or "one array" for array in stored_arrays(store, path)]
         raise unreadable(path, f"it has no array {absent[0]!r}, only {present[:20]}")
     if not arrays:
         raise unreadable(path, "it holds no array with rows")

@@ -3,7 +3,6 @@
 import math
 import numbers
 import os
-from typing import Any
 
 import numpy as np
 
@@ -12,14 +11,14 @@ from mpdata.errors import ArgumentError
 from mpdata.formats.signals import Signal
 
 
-def check_peak(peak: Any) -> Any:
+def check_peak(peak: float | None) -> float | None:
     is_number = isinstance(peak, numbers.Real) and not isinstance(peak, bool)
     if peak is not None and not (is_number and 0 < peak < math.inf):
         raise ArgumentError(f"peak must be a positive number, such as 0.95, not {peak!r}.")
     return peak
 
 
-def check_feature_arguments(features: Any, chunking: Chunking) -> None:
+def check_feature_arguments(features: object, chunking: Chunking) -> None:
     if features is None:
         if chunking.feature_frames:
             raise ArgumentError("feature_frames needs features.")
@@ -29,7 +28,7 @@ def check_feature_arguments(features: Any, chunking: Chunking) -> None:
         raise ArgumentError("features needs hop_length, the number of samples per frame.")
 
 
-def check_pad_value(name: str, value: Any, signals: list[Signal]) -> Any:
+def check_pad_value(name: str, value: float, signals: list[Signal]) -> float:
     if not isinstance(value, numbers.Real):
         raise ArgumentError(f"{name} must be a number, not {value!r}.")
     for dtype in map(np.dtype, {signal.dtype for signal in signals}):

@@ -5,19 +5,22 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from mpdata.datasets.indexing import read_headers, refuse_or_warn
-from mpdata.datasets.sources import natural_order
-from mpdata.errors import ArgumentError, ReadError, RecordError, listing, unreadable
-from mpdata.formats.arrays import reader as arrays
-from mpdata.formats.audio import libsndfile as audio
-from mpdata.formats.lists.entries import Entry
+from mpdata.datasets.audio.entries import Entry
+from mpdata.datasets.indexing import Indexer
+from mpdata.errors import ArgumentError, Problem, ReadError, RecordError, listing, unreadable
+from mpdata.formats.arrays.decoder import ARRAY_DECODERS, stored_arrays
+from mpdata.formats.arrays.reader import ArrayReader
+from mpdata.formats.audio.decoder import AudioReader, probe
+from mpdata.formats.decoder import suffixes_of
 from mpdata.formats.signals import Signal
-from mpdata.process.openers import HDF5_SUFFIXES
+from mpdata.process.kinds import hdf5
 from mpdata.process.records.table import Records
+from mpdata.storage.paths import natural_order
+from mpdata.storage.store import Store
 
 T = TypeVar("T")
 
@@ -51,15 +54,15 @@ class Clip(NamedTuple):
         return float(peak) / self.peak if peak and self.peak else 1.0
 
 
-def clips_in(path: str) -> list[Signal]:
+def clips_in(store: Store, path: str) -> list[Signal]:
     """The clips of one file, from headers. In an array, time is the longest axis."""
-    if not path.lower().endswith(arrays.SUFFIXES):
-        return [within_limit(audio.probe(path))]
-    stored = sorted(arrays.stored_arrays(path), key=lambda array: natural_order(array.key))
+    if not path.lower().endswith(suffixes_of(ARRAY_DECODERS)):
+        return [within_limit(probe(store, path))]
+    stored = sorted(stored_arrays(store, path), key=lambda array: natural_order(array.key))
     stored = [array for array in stored if array.shape] or stored  # a lone number is no clip
     if not stored:
         raise unreadable(path, "it holds no arrays")
-    if path.lower().endswith(HDF5_SUFFIXES):
+    if path.lower().endswith(hdf5.SUFFIXES):
         stored = [array for array in stored if array.key == WAVE] or stored
     signals = [within_limit(array.as_signal(_time_axis(array.shape))) for array in stored]
     for one in signals:
@@ -80,8 +83,8 @@ def _time_axis(shape: tuple[int, ...]) -> int:
     return max(range(len(shape)), key=lambda axis: (not shape[axis], shape[axis], axis), default=0)
 
 
-def reader_for(signal: Signal) -> Callable[[str], audio.AudioReader | arrays.ArrayReader]:
-    return audio.AudioReader if signal.rate else arrays.ArrayReader
+def open_reader(store: Store, signal: Signal) -> AudioReader | ArrayReader:
+    return (AudioReader if signal.rate else ArrayReader)(store, signal.path)
 
 
 def pick_channels(values: np.ndarray, rule: str | int) -> np.ndarray:
@@ -99,15 +102,15 @@ class _Peaked(NamedTuple):
     peak: float = 0.0
 
 
-def _probe(path: str, peak_of: str | int | None) -> list[_Peaked]:
-    signals = clips_in(path)
+def _probe(store: Store, path: str, peak_of: str | int | None) -> list[_Peaked]:
+    signals = clips_in(store, path)
     if peak_of is None:
         return [_Peaked(signal) for signal in signals]
-    with contextlib.closing(reader_for(signals[0])(path)) as reader:
+    with contextlib.closing(open_reader(store, signals[0])) as reader:
         return [_Peaked(signal, _peak(reader, signal, peak_of)) for signal in signals]
 
 
-def _peak(reader: Any, signal: Signal, channels: str | int) -> float:
+def _peak(reader: AudioReader | ArrayReader, signal: Signal, channels: str | int) -> float:
     peak = 0.0
     for start in range(0, signal.samples, PEAK_BLOCK):
         block = reader.read(signal, start, min(start + PEAK_BLOCK, signal.samples))
@@ -119,46 +122,42 @@ def _peak(reader: Any, signal: Signal, channels: str | int) -> float:
 
 
 def find_clips(
-    entries: Sequence[Entry],
-    *,
-    skip_bad: bool,
-    allow_empty: bool,
-    peak_of: str | int | None,
-    cache: Any,
+    entries: Sequence[Entry], indexer: Indexer, *, allow_empty: bool, peak_of: str | int | None
 ) -> list[Clip]:
-    """The entries' clips. Bad ones raise one error, or with ``skip_bad`` a warning each.
+    """The entries' clips. The indexer refuses the bad ones, or leaves them out.
 
     Args:
         peak_of: A channel rule, to decode each file and find the peak of those channels.
     """
     paths = list(dict.fromkeys(entry.path for entry in entries))
-    headers = read_headers(
+    headers = indexer.read_headers(
         paths,
         functools.partial(_probe, peak_of=peak_of),
         lambda signal, peak: _Peaked(Signal(*signal), peak),
         "audio" if peak_of is None else f"audio peaks (channels={peak_of})",
-        cache,
     )
     by_path = dict(zip(paths, headers, strict=True))
-    clips, problems = [], []
+    clips, bad = [], []
     for entry in entries:
         found = by_path[entry.path]
         if isinstance(found, ReadError):
-            problems.append(f"{found}{entry.where}")
+            bad.append((f"{found}{entry.where}", Problem(entry.path, found.reason)))
             continue
         for signal, peak in found:
             try:
                 clip = Clip(signal, entry, *entry.span(signal.samples, signal.rate), peak)
             except ValueError as error:
-                problems.append(f"{signal.name}: {error}{entry.where}")
+                cause = f"{signal.name}: {error}"
+                bad.append((cause + entry.where, Problem(entry.source, cause, entry.line)))
                 continue
             if clip.samples or allow_empty:
                 clips.append(clip)
             else:
-                problems.append(f"{clip.name} holds no samples{entry.where}")
+                problem = Problem(signal.name, "it holds no samples")
+                bad.append((f"{clip.name} holds no samples{entry.where}", problem))
     all_listed = not clips and entries[0].source
     hint = " If the audio lies in another folder, pass it as root=." if all_listed else ""
-    refuse_or_warn(problems, len(clips), "clips", skip_bad, hint)
+    indexer.settle(bad, len(clips), "clips", hint)
     return clips
 
 
@@ -186,10 +185,11 @@ def require_same(
 ) -> None:
     """Refuse by name the signals that are not as wanted, or else not like most."""
     wanted = wanted or commonest(map(describe, signals))
-    odd = [f"{one.name} has {describe(one)}" for one in signals if describe(one) != wanted]
-    if odd:
+    if odd := [one for one in signals if describe(one) != wanted]:
         headline = f"{len(odd):,} of {len(signals):,} clips do not have {wanted}."
-        raise RecordError(listing(headline, odd, fix))
+        message = listing(headline, [f"{one.name} has {describe(one)}" for one in odd], fix)
+        causes = (f"it has {describe(one)} among files with {wanted}. {fix}" for one in odd)
+        raise RecordError(message, list(map(Problem, (one.name for one in odd), causes)))
 
 
 def common_rate(clips: Sequence[Signal], sample_rate: int | None, resample: bool) -> int | None:

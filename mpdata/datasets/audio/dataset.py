@@ -1,23 +1,27 @@
 """Whole clips, random chunks and sliding windows of audio, with aligned features."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from mpdata.datasets import display
 from mpdata.datasets.audio import clips as audio_clips
 from mpdata.datasets.audio.arguments import check_feature_arguments, check_pad_value, check_peak
-from mpdata.datasets.audio.features import LAYOUTS, find_features
-from mpdata.datasets.audio.rows import find_entries
+from mpdata.datasets.audio.features import LAYOUTS, Features, find_features
+from mpdata.datasets.audio.rows import AudioRows, find_entries
 from mpdata.datasets.audio.windows import Chunking, Windows
-from mpdata.datasets.base import AnyPath
 from mpdata.datasets.builtin import BuiltinDataset
-from mpdata.errors import ReadError, RecordError, listing, one_of, unreadable, whole_number
+from mpdata.datasets.indexing import Indexer
+from mpdata.datasets.sources import Paths
+from mpdata.errors import RecordError, listing, one_of, unreadable, whole_number
 from mpdata.formats.audio.resample import read_resampled, resampled_length
+from mpdata.formats.drawing import Waveform, counted, duration
 from mpdata.formats.signals import Signal
 from mpdata.formats.spans import place_of, read_span
 from mpdata.process.records.table import Records, TextColumn
+from mpdata.storage.paths import AnyPath
 
 
 class AudioChunkDataset(BuiltinDataset):
@@ -65,7 +69,7 @@ class AudioChunkDataset(BuiltinDataset):
 
     def __init__(
         self,
-        source: AnyPath | Iterable[AnyPath],
+        source: Paths | AudioRows,
         chunk_length: int | None = None,
         *,
         root: AnyPath | None = None,
@@ -79,7 +83,7 @@ class AudioChunkDataset(BuiltinDataset):
         sample_rate: int | None = None,
         resample: bool = False,
         channels: str | int = "mix",
-        features: AnyPath | Callable[[str], AnyPath] | None = None,
+        features: Features | None = None,
         hop_length: int | None = None,
         feature_frames: int | None = None,
         feature_layout: str = "auto",
@@ -107,12 +111,17 @@ class AudioChunkDataset(BuiltinDataset):
             else whole_number("channels", channels, minimum=0)
         )
 
+        if isinstance(source, AudioRows):
+            entries, indexer = source
+            self._mpdata_storage = indexer.storage
+        else:
+            entries = find_entries(self._mpdata_storage, source, root)
+            indexer = Indexer(self._mpdata_storage, cache, skip_bad=on_error == "replace")
         clips = audio_clips.find_clips(
-            find_entries(source, root),
-            skip_bad=on_error == "replace",
+            entries,
+            indexer,
             allow_empty=join or (short == "drop" and chunk_length is not None),
             peak_of=None if check_peak(peak) is None else self._channel_rule,
-            cache=cache,
         )
         signals = [clip.signal for clip in clips]
         audio_clips.check_channels(signals, self._channel_rule, chunked=chunk_length is not None)
@@ -133,7 +142,7 @@ class AudioChunkDataset(BuiltinDataset):
                 hop_length=chunking.hop,
                 tolerance=frame_tolerance,
                 layout=feature_layout,
-                cache=cache,
+                indexer=indexer,
             )
             self._feature_pad = check_pad_value("feature_pad_value", feature_pad_value, found)
             self._feature_signals = Records(found, Signal._fields)
@@ -216,18 +225,42 @@ class AudioChunkDataset(BuiltinDataset):
         self, signals: Records, places: TextColumn, row: int, start: int, stop: int
     ) -> np.ndarray:
         if place := places.get(row):
-            return read_span(place, start, stop)
-        signal = Signal(*signals[row])
+            return read_span(self._mpdata_storage, place, start, stop)
+        return self._read_stored(Signal(*signals[row]), start, stop)
+
+    def _read_stored(self, signal: Signal, start: int, stop: int) -> np.ndarray:
+        """A span of a clip or its features, with all channels and at the file's own rate."""
+        if place := place_of(signal):
+            return read_span(self._mpdata_storage, place, start, stop)
+        store = self._mpdata_storage.of(signal.path)
         try:
-            signal.check_unchanged()
+            store.check(signal.path, signal.stamp)
             # Not the bare path, which is the key of what `handle` opens for a subclass.
             key = f"signal:{signal.path}"
-            reader = self._mpdata_handles.get(key, audio_clips.reader_for(signal), signal.path)
+            reader = self._mpdata_handles.get(key, audio_clips.open_reader, store, signal)
             return reader.read(signal, start, stop)
-        except ReadError:
-            raise
         except Exception as error:
             raise unreadable(signal.path, error) from error
+
+    def _display(self) -> tuple[list[str], str]:
+        samples = int(np.sum(np.asarray(self.records.column("samples"))))
+        rate, chunk = self.sample_rate, self._windows.chunking.chunk_length
+        facts = [
+            f"chunks of {counted(chunk, 'sample')}" if chunk else "whole clips",
+            counted(len(self.records), "clip"),
+            f"{duration(samples / rate)} at {rate} Hz" if rate else counted(samples, "sample"),
+            *(["with features"] if self._feature_signals is not None else []),
+        ]
+        return facts, display.sheet(self.records.column("path"), self._draw_clip, wide=True)
+
+    def _draw_clip(self, row: int) -> str:
+        signal, (first, samples, _) = Signal(*self._clip_signals[row]), self._clip_spans[row]
+        shown = min(samples, display.MOST_VALUES // signal.channels)
+        waveform, text = Waveform(shown), self.records.column("text")[row]
+        waveform.add(0, self._read_stored(signal, first, first + shown))
+        part = f"the first {shown / samples:.1%} is drawn" if shown < samples else ""
+        span = f"samples {first:,} to {first + samples:,}" if samples < signal.samples else ""
+        return display.clip_figure(waveform, signal, samples, span, part, text)
 
 
 def _places(signals: list[Signal]) -> TextColumn:

@@ -1,16 +1,19 @@
 """Find each clip's features and their orientation, and refuse those that do not match."""
 
 import os
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from mpdata.datasets.audio.clips import FEATS, WAVE, Clip, commonest, require_same, within_limit
-from mpdata.datasets.audio.rows import stem
-from mpdata.datasets.indexing import read_headers
+from mpdata.datasets.indexing import Indexer
 from mpdata.errors import ArgumentError, ReadError, RecordError, listing, unreadable
-from mpdata.formats.arrays.reader import stored_arrays
+from mpdata.formats.arrays.decoder import stored_arrays
 from mpdata.formats.signals import Signal
+from mpdata.storage.mounts import Storage
+from mpdata.storage.paths import AnyPath, absolute, as_prefix, stem
+from mpdata.storage.store import Store
 
+Features = AnyPath | Callable[[str], AnyPath]
 LAYOUTS = ("bins,frames", "frames,bins")
 
 
@@ -22,19 +25,19 @@ class _Readings(NamedTuple):
 
 
 def find_features(
-    features: Any,
+    features: Features,
     clips: Sequence[Clip],
     lengths: Sequence[int],
     *,
     hop_length: int,
     tolerance: int | None,
     layout: str,
-    cache: Any,
+    indexer: Indexer,
 ) -> list[Signal]:
     """One signal for each clip. ``lengths`` are the clips' samples after resampling and padding."""
-    paths = [_feature_path(features, clip) for clip in clips]
-    headers = read_headers(
-        paths, _probe, lambda *both: _Readings(*(Signal(*one) for one in both)), "features", cache
+    paths = [_feature_path(indexer.storage, features, clip) for clip in clips]
+    headers = indexer.read_headers(
+        paths, _probe, lambda *both: _Readings(*(Signal(*one) for one in both)), "features"
     )
     problems, usable = [], []
     owners: dict[str, tuple[str, str]] = {}
@@ -44,7 +47,7 @@ def find_features(
             continue
         # Windows and macOS give one file for names that differ in case.
         owner, owned = owners.setdefault(path.casefold(), (clip.name, path))
-        if owner != clip.name and (owned == path or os.path.samefile(owned, path)):
+        if owner != clip.name and (owned == path or _is_one_file(indexer.storage, owned, path)):
             problems.append(f"{path} would serve both {owner} and {clip.name}; each needs its own")
         else:
             usable.append((clip, samples, header[0]))
@@ -67,6 +70,11 @@ def find_features(
         raise RecordError(listing(headline, problems, fix))
     require_same(found, lambda one: f"{one.channels} bins", "Compute them with the same settings.")
     return found
+
+
+def _is_one_file(storage: Storage, *paths: str) -> bool:
+    one, other = (storage.of(path).local_path(path) for path in paths)
+    return bool(one and other and os.path.samefile(one, other))
 
 
 def _find_layout(arrays: list[_Readings], expected: list[int], tolerance: int | None) -> str:
@@ -99,7 +107,7 @@ def _fits(signal: Signal, expected: int, tolerance: int | None) -> bool:
     return abs(signal.samples - expected) <= allowed
 
 
-def _feature_path(features: Any, clip: Clip) -> str:
+def _feature_path(storage: Storage, features: Features, clip: Clip) -> str:
     signal = clip.signal
     if callable(features):
         if signal.key not in ("", WAVE):
@@ -111,17 +119,17 @@ def _feature_path(features: Any, clip: Clip) -> str:
             raise ArgumentError(
                 f"features gave {type(path).__name__} for {signal.path}, not a path."
             )
-        return os.path.abspath(path)
-    folder = os.path.abspath(os.path.expanduser(features))
+        return absolute(path)
+    folder = absolute(os.path.expanduser(features))
     names = [signal.key] if signal.key not in ("", WAVE) else [clip.entry.id, stem(signal.path)]
-    paths = [os.path.join(folder, n + end) for n in names if n for end in (".npy", ".h5", ".hdf5")]
-    if signal.key == WAVE and signal.path.startswith(os.path.join(folder, "")):
+    paths = [absolute(n + end, folder) for n in names if n for end in (".npy", ".h5", ".hdf5")]
+    if signal.key == WAVE and signal.path.startswith(as_prefix(folder)):
         paths.append(signal.path)
-    return os.path.abspath(next(filter(os.path.isfile, paths), paths[0]))
+    return next(filter(storage.is_file, paths), paths[0])
 
 
-def _probe(path: str) -> list[_Readings]:
-    stored = stored_arrays(path)
+def _probe(store: Store, path: str) -> list[_Readings]:
+    stored = stored_arrays(store, path)
     stored = [one for one in stored if one.key == FEATS] or [a for a in stored if a.key != WAVE]
     if len(stored) != 1:
         raise unreadable(path, f"it has no array named {FEATS!r}, nor just one that is not audio")

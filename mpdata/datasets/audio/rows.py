@@ -1,52 +1,66 @@
 """The files, and parts of files, that an audio source names. No audio is opened."""
 
-import glob
 import os
-from typing import Any
+from typing import NamedTuple
 
-from mpdata.datasets import sources
+from mpdata.datasets.audio.entries import Entry
+from mpdata.datasets.audio.list_files import read_entries
+from mpdata.datasets.indexing import Indexer
+from mpdata.datasets.sources import Paths, Resolved, names_in, resolve
 from mpdata.errors import ArgumentError, RecordError
-from mpdata.formats.arrays import reader as arrays
-from mpdata.formats.lists import audio_columns as audio_lists
-from mpdata.formats.lists.entries import Entry
-from mpdata.process.openers import AUDIO_SUFFIXES, HDF5_SUFFIXES
+from mpdata.formats.arrays.decoder import ARRAY_DECODERS
+from mpdata.formats.audio.decoder import AUDIO_DECODERS
+from mpdata.formats.decoder import suffixes_of
+from mpdata.formats.lists.dialect import is_list
+from mpdata.formats.lists.text import ListText
+from mpdata.process.kinds import hdf5
+from mpdata.storage import paths
+from mpdata.storage.mounts import Storage
 
 
-def find_entries(source: Any, root: Any = None) -> list[Entry]:
+class AudioRows(NamedTuple):
+    """A source that is resolved already, and how to index it. ``scan`` passes one."""
+
+    entries: list[Entry]
+    indexer: Indexer
+
+
+def find_entries(storage: Storage, source: Paths, root: paths.AnyPath | None) -> list[Entry]:
     """What a source names, with absolute paths. Names given one by one keep their order."""
-    names = sources.names_in(source)
-    if root is not None:
-        if not isinstance(root, str | os.PathLike) or not os.path.isdir(os.path.expanduser(root)):
-            raise ArgumentError(f"root must be a folder, not {root!r}.")
-        root = os.path.abspath(os.path.expanduser(root))
-    return [entry for name in names for entry in _expand(name, root)]
+    names, folder, entries = names_in(source), root_folder(storage, root), []
+    for name in names:
+        # The root is where a list's paths start. The list itself may lie elsewhere.
+        is_own_list = is_list(name) and storage.is_file(paths.absolute(name))
+        for file in clip_files(resolve(storage, name, "" if is_own_list else folder)):
+            listed = is_list(file)
+            entries += read_entries(ListText(storage, file), folder) if listed else [Entry(file)]
+    return entries
 
 
-def _expand(name: str, root: str | None) -> list[Entry]:
-    path = os.path.join(root or "", name)
-    is_pattern = glob.escape(name) != name and not any(map(os.path.lexists, (name, path)))
-    if is_pattern:
-        return _search(os.path.join(glob.escape(root or ""), name), arrays.SUFFIXES)
-    if audio_lists.is_list(name) and not os.path.isdir(path):
-        return audio_lists.read_entries(name if os.path.lexists(name) else path, root)
-    if not os.path.isdir(path):
-        return [Entry(os.path.abspath(path))]
+def root_folder(storage: Storage, root: object) -> str:
+    """``root`` as an absolute path, or "" if there is none."""
+    if isinstance(root, str | os.PathLike) and os.fspath(root):
+        if storage.is_folder(folder := paths.absolute(os.path.expanduser(root))):
+            return folder
+    elif root is None:
+        return ""
+    raise ArgumentError(f"root must be a folder, not {root!r}.")
+
+
+def clip_files(found: Resolved) -> list[str]:
+    """The audio files, or else the array files, or else a Kaldi folder's list."""
+    audio = suffixes_of(AUDIO_DECODERS)
+    # In a folder, npy files are features.
+    arrays = hdf5.SUFFIXES if found.kind == "folder" else suffixes_of(ARRAY_DECODERS)
+    kaldi = paths.absolute("wav.scp", found.path)
     try:
-        return _search(path, HDF5_SUFFIXES)  # in a folder, npy files are features
+        files = found.select(audio, arrays)
+        # ParallelWaveGAN keeps the means and scales of its features among its clips.
+        clips = [f for f in files if paths.stem(f) != "stats" or f.lower().endswith(audio)]
+        if not clips and found.kind != "file":
+            raise RecordError(f"{found.path} holds statistics, but no clips.")
     except RecordError:
-        if not os.path.isfile(kaldi := os.path.join(path, "wav.scp")):
+        if kaldi not in found.files:
             raise
-    return audio_lists.read_entries(kaldi, root)
-
-
-def _search(name: str, array_suffixes: tuple[str, ...]) -> list[Entry]:
-    paths = sources.find_files(name, AUDIO_SUFFIXES, array_suffixes)
-    # ParallelWaveGAN keeps the means and scales of its features among its clips.
-    clips = [p for p in paths if stem(p) != "stats" or p.lower().endswith(AUDIO_SUFFIXES)]
-    if not clips:
-        raise RecordError(f"{name} holds statistics, but no clips.")
-    return [Entry(path) for path in clips]
-
-
-def stem(path: str) -> str:
-    return os.path.splitext(os.path.basename(path))[0]
+        return [kaldi]
+    return clips or files

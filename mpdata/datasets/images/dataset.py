@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from mpdata.datasets.base import AnyPath
+from mpdata.datasets import display
 from mpdata.datasets.builtin import BuiltinDataset
-from mpdata.datasets.images import ids as image_ids
-from mpdata.datasets.images import pixels as image_pixels
-from mpdata.datasets.images import rows as image_records
+from mpdata.datasets.images import ids, rows
 from mpdata.datasets.images.fields import FIELDS
-from mpdata.datasets.images.root import UNCHECKED, ImageRoot, check_if_stamped
-from mpdata.errors import ArgumentError, ReadError, one_of, whole_number
+from mpdata.datasets.images.pixels import planes, resize
+from mpdata.datasets.images.root import UNCHECKED, ImageRoot
+from mpdata.errors import ArgumentError, one_of, whole_number
+from mpdata.formats.drawing import counted
 from mpdata.formats.images.reader import CHANNELS, MAX_PIXELS, ImageReader
 from mpdata.process.records.table import Records
+from mpdata.storage.mounts import Storage
+from mpdata.storage.paths import AnyPath
+from mpdata.storage.zip import ZipStore
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+T = TypeVar("T")
 
 
 class ImageListDataset(BuiltinDataset):
@@ -61,12 +68,12 @@ class ImageListDataset(BuiltinDataset):
 
     def __init__(
         self,
-        records: Any,
+        records: rows.Rows,
         *,
         root: AnyPath | None = None,
         size: tuple[int, int] | None = None,
-        mean: Any = None,
-        std: Any = None,
+        mean: ArrayLike | None = None,
+        std: ArrayLike | None = None,
         color: str = "RGB",
         transform: Callable[[Image], Any] | None = None,
         relabel: bool = False,
@@ -100,26 +107,26 @@ class ImageListDataset(BuiltinDataset):
             )
 
         place = ImageRoot(root)
-        self._zips = [place] if place.is_zip else []
-        columns = image_records.split(records, None if root is None else place)
-        paths, stamps = image_records.check(columns, place, coerce=coerce, check_files=check_files)
+        self._mpdata_storage = place.storage
+        columns = rows.split(records, place)
+        paths, stamps = rows.check(columns, place, coerce=coerce, check_files=check_files)
         table: dict[str, Any] = {"path": paths}
         self._numberings: dict[str, Records | None] = {}
         for name in FIELDS[1:]:
             if name in columns.values:
-                table[name], self._numberings[name] = image_records.number(
+                table[name], self._numberings[name] = rows.number(
                     name, columns, relabel=relabel and name == "pid"
                 )
         self._set_rows(table, stamps)
         # A saved table is mapped, so keeping it lets the ranks of a machine share one copy.
-        is_alike = isinstance(records, Records) and records.names == self.records.names
-        if is_alike and records == self.records:
+        own = self.records
+        if isinstance(records, Records) and records.names == own.names and records == own:
             self.records, self.paths = records, records.column("path")
 
     def _set_rows(self, table: dict[str, Any], stamps: np.ndarray) -> None:
         self.records = Records.from_columns(table)
         self.paths = self.records.column("path")
-        self.num_pids = int(np.count_nonzero(np.unique(table["pid"]) != image_ids.UNLABELLED))
+        self.num_pids = int(np.count_nonzero(np.unique(table["pid"]) != ids.UNLABELLED))
         self.num_cams = len(np.unique(table["camid"]))
         self._stamps = Records.from_columns({"stamp": stamps})
         self._item_count = len(stamps)
@@ -138,36 +145,41 @@ class ImageListDataset(BuiltinDataset):
         numbering = self._numberings[name]
         if numbering is None:
             return {number: number for number in np.unique(self.records.column(name)).tolist()}
-        return image_ids.unpack(numbering)
+        return ids.unpack(numbering)
 
     def _repr_fields(self) -> str:
         return f"images={self._item_count}, pids={self.num_pids}, cams={self.num_cams}"
 
     def _read_item(self, index: int) -> dict[str, Any]:
         path, pid, camid, *dsetid = self.records[index]
-        decode = self._image_reader.pixels if self.transform is None else None
-        image = self._decode_image(path, index, decode)
+        reader = self._image_reader
+        image = self._decode_image(
+            path, index, reader.pixels if self.transform is None else reader.image
+        )
         item = {"img": image, "pid": pid, "camid": camid, "impath": path}
         if dsetid:
             item["dsetid"] = dsetid[0]
         return item
 
-    def _decode_image(
-        self, path: str, index: int, decode: Callable[[bytes], Any] | None = None
-    ) -> Any:
-        """The PIL image, or what ``decode`` makes of the file."""
+    def _decode_image(self, path: str, index: int, decode: Callable[[bytes], T]) -> T:
         (stamp,) = self._stamps[index]
-        for root in self._zips:
-            if (name := root.member(path)) is not None:
-                # Before the read, since the open zip's directory would be out of date.
-                check_if_stamped(root.path, stamp)
-                archive = self._mpdata_handles.get(("root", root.path), root.open_zip)
-                return self._image_reader.read_member(archive, name, path, decode)
-        try:
-            return self._image_reader.read(path, decode, None if stamp == UNCHECKED else stamp)
-        except ReadError:
-            check_if_stamped(path, stamp)  # which knows more about a file that is gone
-            raise
+        store = self._mpdata_storage.of(path)
+        return self._image_reader.read(store, path, decode, None if stamp == UNCHECKED else stamp)
+
+    def _stored_image(self, index: int) -> Image:
+        return self._decode_image(self.records[index][0], index, self._image_reader.image)
+
+    def _display(self) -> tuple[list[str], str]:
+        def draw(row: int) -> str:
+            return display.image_figure(self._stored_image(row), *self.records[row][:3])
+
+        facts = [counted(self.num_pids, "id"), counted(self.num_cams, "camera")]
+        return facts, display.sheet(self.records.column("path"), draw, wide=False)
+
+    @functools.cached_property
+    def _mpdata_storage(self) -> Storage:  # type: ignore[override]
+        """The constructor sets it. A dataset that release 0.1 pickled has ``_zips`` instead."""
+        return Storage(ZipStore(archive=old.path) for old in vars(self).get("_zips", ()))
 
     def _finish_item(self, item: dict[str, Any], index: int) -> dict[str, Any]:
         if self.transform is None:
@@ -179,11 +191,11 @@ class ImageListDataset(BuiltinDataset):
     def _pixels(self, pixels: np.ndarray) -> np.ndarray:
         color = self._image_reader.color
         if self._target_size is not None:
-            pixels = image_pixels.resize(pixels, self._target_size, has_alpha=color == "RGBA")
-        return image_pixels.planes(pixels, CHANNELS[color], self._scale_and_shift)
+            pixels = resize(pixels, self._target_size, has_alpha=color == "RGBA")
+        return planes(pixels, CHANNELS[color], self._scale_and_shift)
 
 
-def _size(size: Any) -> tuple[int, int] | None:
+def _size(size: Sequence[int] | None) -> tuple[int, int] | None:
     if size is None:
         return None
     try:
@@ -196,7 +208,7 @@ def _size(size: Any) -> tuple[int, int] | None:
     return height, width
 
 
-def _numbers(name: str, value: Any, counts: tuple[int, ...], wanted: str) -> np.ndarray:
+def _numbers(name: str, value: object, counts: tuple[int, ...], wanted: str) -> np.ndarray:
     try:
         numbers = np.asarray(value).ravel()
     except (TypeError, ValueError):
@@ -210,7 +222,9 @@ def _numbers(name: str, value: Any, counts: tuple[int, ...], wanted: str) -> np.
     return numbers.astype(np.float64)
 
 
-def _scale_and_shift(mean: Any, std: Any, channels: int) -> np.ndarray | None:
+def _scale_and_shift(
+    mean: ArrayLike | None, std: ArrayLike | None, channels: int
+) -> np.ndarray | None:
     if mean is None and std is None:
         return None
     if mean is None or std is None:
@@ -231,7 +245,7 @@ def _scale_and_shift(mean: Any, std: Any, channels: int) -> np.ndarray | None:
     return pairs
 
 
-def _background(value: Any) -> tuple[int, ...] | None:
+def _background(value: object) -> tuple[int, ...] | None:
     if value is None:
         return None
     wanted = "a grey level or (red, green, blue), in ints from 0 to 255"
@@ -241,7 +255,7 @@ def _background(value: Any) -> tuple[int, ...] | None:
     return tuple(map(int, np.broadcast_to(levels, 3)))
 
 
-def _value_range(value: Any) -> tuple[float, ...] | None:
+def _value_range(value: object) -> tuple[float, ...] | None:
     if value is None:
         return None
     black, white = _numbers("value_range", value, (2,), "(black, white)").tolist()

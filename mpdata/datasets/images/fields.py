@@ -3,11 +3,10 @@
 import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 from mpdata.datasets.images.ids import label
 from mpdata.errors import RecordError
-from mpdata.formats.lists.delimited import plain_name
+from mpdata.formats.lists.dialect import plain_name
 
 # Each field, then the other column names that mean it. Case and punctuation are ignored.
 ALIASES = {
@@ -22,7 +21,7 @@ CAMERA_NUMBERS = range(100)
 
 
 def find_fields(
-    header: Sequence[Any], column: Callable[[int], Iterable[Any]], source: str = "records"
+    header: Sequence[object], column: Callable[[int], Iterable[object]], source: str = "records"
 ) -> dict[str, int]:
     """The position of each field. ``column`` gives the values at a position."""
     places = _places(header)
@@ -38,7 +37,7 @@ def find_fields(
     return places
 
 
-def _like_cameras(values: Iterable[Any]) -> bool:
+def _like_cameras(values: Iterable[object]) -> bool:
     seen = set()
     for each in map(label, values):
         number = int(each) if isinstance(each, str) and re.fullmatch(r"[0-9]{1,9}", each) else each
@@ -48,7 +47,7 @@ def _like_cameras(values: Iterable[Any]) -> bool:
     return len(seen) > 1
 
 
-def _places(header: Sequence[Any]) -> dict[str, int]:
+def _places(header: Sequence[object]) -> dict[str, int]:
     """By name, or else by order."""
     names = [plain_name(name) for name in header]
     places = {}

@@ -25,7 +25,7 @@ class Lost(NamedTuple):
     text: str
 
 
-def label(value: Any) -> Label | None:
+def label(value: object) -> Label | None:
     """The value as a plain int or a name, or None if that would lose something."""
     if type(value) is int:
         return value if LOWEST <= value <= HIGHEST else None
@@ -60,7 +60,7 @@ def faults(values: Sequence[Any], coerce: bool) -> Iterator[tuple[int, str]]:
             yield row, PASS_INTS
 
 
-def describe(value: Any) -> str:
+def describe(value: object) -> str:
     """What is wrong with an invalid value, to follow "pid is"."""
     if value is None:
         return "None, not an int"

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from mpdata.datasets.images import ids as image_ids
-from mpdata.datasets.images import list_files as image_lists
+from mpdata.datasets.images import ids, list_files
 from mpdata.datasets.images.fields import FIELDS, find_fields
 from mpdata.datasets.images.root import MISSING, UNCHECKED, ImageRoot
-from mpdata.errors import SHOWN, ArgumentError, RecordError, listing
+from mpdata.errors import SHOWN, ArgumentError, Problem, RecordError, listing
+from mpdata.formats.lists.text import ListText
 from mpdata.process.records.table import Records
+from mpdata.storage.paths import AnyPath, absolute
 
 ROW_SHAPE = "Each row must be (path, pid), (path, pid, camid) or (path, pid, camid, dsetid)."
 CHECK_PATHS = "Correct the paths, or pass root= the folder or zip that they start from."
@@ -29,24 +30,35 @@ class Columns:
     source: str = ""  # the list file, if there is one, and the line of each row in it
     lines: list[int] = field(default_factory=list)
     # By field, the numbers that its labels must get because other lists share them.
-    numbers: dict[str, dict[image_ids.Label, int]] = field(default_factory=dict)
+    numbers: dict[str, dict[ids.Label, int]] = field(default_factory=dict)
 
     def place(self, row: int) -> str:
         return f"line {self.lines[row]}" if self.source else f"row {row}"
 
 
-def split(records: Any, root: ImageRoot | None = None) -> Columns:
-    """Columns from rows, dicts, a DataFrame, a ``Records`` or a list file.
+# Rows or dicts, a DataFrame, a ``Records``, or a list file by its path or as its text.
+Rows = Iterable[Any] | AnyPath | ListText | Columns
 
-    A list file's paths come out absolute: under ``root`` if there is one, else beside the list or
+
+def split(records: Rows, root: ImageRoot) -> Columns:
+    """The rows as columns.
+
+    A list file's paths come out absolute: under ``root`` if it was given, else beside the list or
     in the working directory.
     """
     if isinstance(records, Columns):
         return records
     if isinstance(records, str | os.PathLike):
-        source = os.path.abspath(os.path.expanduser(records))
-        values, lines = image_lists.read(source, root)
-        columns = Columns(values, source=source, lines=lines)
+        source = absolute(os.path.expanduser(records))
+        if root.storage.is_folder(source):
+            raise RecordError(
+                f"{source} is a folder, not a list file. Pass rows with root=, or use "
+                "ReidSplits.from_folder."
+            )
+        records = ListText(root.storage, source)
+    if isinstance(records, ListText):
+        values, lines = list_files.read(records, root)
+        columns = Columns(values, source=records.path, lines=lines)
     elif hasattr(records, "iloc") and hasattr(records, "columns"):
         places = find_fields(list(records.columns), lambda at: records.iloc[:, at])
         columns = Columns({name: _values(records.iloc[:, at]) for name, at in places.items()})
@@ -100,7 +112,7 @@ def _split_rows(rows: list[Any]) -> Columns:
     return Columns({name: [row[at] for row in rows] for at, name in enumerate(names)}, malformed)
 
 
-def _width(row: Any) -> int:
+def _width(row: object) -> int:
     if isinstance(row, (tuple, list)) or (isinstance(row, np.ndarray) and row.ndim == 1):
         return len(row)
     return len(row.dtype.names or ()) if isinstance(row, np.void) else 0
@@ -117,7 +129,7 @@ def check(
     bad: dict[str, set[int]] = {"path": {row for row, path in enumerate(paths) if not path}}
     fixes = [ROW_SHAPE] if columns.malformed or bad["path"] else []
     for name in FIELDS[1:]:
-        faults = dict(image_ids.faults(columns.values.get(name, ()), coerce))
+        faults = dict(ids.faults(columns.values.get(name, ()), coerce))
         bad[name] = set(faults)
         fixes += set(faults.values())
     stamps = root.stamps(paths) if check_files else np.full(len(paths), UNCHECKED, np.int64)
@@ -128,33 +140,35 @@ def check(
     if not rows:
         return paths, stamps
 
-    def sentence(row: int) -> str:
-        place = columns.place(row)
+    def wrong_ids(row: int) -> list[str]:
+        names = (name for name in FIELDS[1:] if row in bad[name])
+        return [f"{name} is {ids.describe(columns.values[name][row])}" for name in names]
+
+    def cause(row: int) -> str:
         if row in columns.malformed:
-            return f"{place}: {reprlib.repr(columns.malformed[row])} is not a row of 2 to 4 fields"
-        said = [
-            f"{name} is {image_ids.describe(columns.values[name][row])}"
-            for name in FIELDS[1:]
-            if row in bad[name]
-        ]
-        if row in bad["path"]:
-            return "; ".join([f"{place}: {reprlib.repr(given[row])} is not a path", *said])
-        if row in bad["file"]:
-            return f"{place}: {'; '.join([*said, 'no such file'])}    ({paths[row]})"
-        return f"{place}: {'; '.join(said)}    ({given[row]})"
+            return f"{reprlib.repr(columns.malformed[row])} is not a row of 2 to 4 fields"
+        no_path = [f"{reprlib.repr(given[row])} is not a path"] * (row in bad["path"])
+        return "; ".join([*no_path, *wrong_ids(row), *["no such file"] * (row in bad["file"])])
+
+    def sentence(row: int) -> str:
+        has_path = row not in columns.malformed and row not in bad["path"]
+        path = paths[row] if row in bad["file"] else given[row]
+        return f"{columns.place(row)}: {cause(row)}" + (f"    ({path})" if has_path else "")
 
     where = f" in {columns.source}" if columns.source else ""
     verb = "is" if len(rows) == 1 else "are"
+    message = listing(
+        f"{len(rows):,} of {len(paths):,} records{where} {verb} invalid.",
+        [sentence(row) if at < SHOWN else "" for at, row in enumerate(rows)],
+        "\n".join(sorted(set(fixes))),
+    )
+    listed = rows if columns.source else []
     raise RecordError(
-        listing(
-            f"{len(rows):,} of {len(paths):,} records{where} {verb} invalid.",
-            [sentence(row) if at < SHOWN else "" for at, row in enumerate(rows)],
-            "\n".join(sorted(set(fixes))),
-        )
+        message, [Problem(columns.source, cause(r), columns.lines[r]) for r in listed]
     )
 
 
-def _path_text(value: Any) -> str:
+def _path_text(value: object) -> str:
     if type(value) is str:
         return value
     return str(os.fsdecode(value)) if isinstance(value, str | bytes | os.PathLike) else ""
@@ -164,9 +178,9 @@ def number(name: str, columns: Columns, *, relabel: bool) -> tuple[np.ndarray, R
     """A checked column as int64, and its numbering unless every value stays as it was."""
     values = columns.values[name]
     kinds = set(map(type, values))
-    labels: list[Any] = values if kinds <= {int, str} else list(map(image_ids.label, values))
+    labels: list[Any] = values if kinds <= {int, str} else list(map(ids.label, values))
     shared = columns.numbers.get(name)
     if not (relabel or shared or any(issubclass(kind, str) for kind in set(map(type, labels)))):
         return np.array(labels, np.int64), None
-    numbers = shared or image_ids.numbering(name, labels, relabel)
-    return np.fromiter(map(numbers.__getitem__, labels), np.int64), image_ids.pack(numbers)
+    numbers = shared or ids.numbering(name, labels, relabel)
+    return np.fromiter(map(numbers.__getitem__, labels), np.int64), ids.pack(numbers)

@@ -7,15 +7,24 @@ import re
 import warnings
 from collections.abc import Iterator
 
-from mpdata.datasets.base import AnyPath
 from mpdata.datasets.images.root import ImageRoot
-from mpdata.datasets.indexing import progress
-from mpdata.datasets.reid import unsplit as reid_unsplit
+from mpdata.datasets.reid import unsplit
 from mpdata.datasets.reid.unsplit import Row
-from mpdata.datasets.sources import is_hidden, walk
-from mpdata.errors import ArgumentError, RecordError, listing, unreadable, whole_number
-from mpdata.formats.images.reader import SUFFIXES, find_member
-from mpdata.formats.lists.text import line_error, read_lines
+from mpdata.datasets.sources import Resolved, resolve
+from mpdata.errors import (
+    ArgumentError,
+    MpdataError,
+    Problem,
+    RecordError,
+    line_error,
+    listing,
+    unreadable,
+    whole_number,
+)
+from mpdata.formats.decoder import suffixes_of
+from mpdata.formats.images.decoder import IMAGE_DECODERS
+from mpdata.formats.lists.text import read_lines
+from mpdata.storage.paths import AnyPath, as_prefix
 
 MSMT17 = ("list_train.txt", "list_query.txt", "list_gallery.txt")
 MARKET = ("bounding_box_train", "query", "bounding_box_test")
@@ -32,20 +41,23 @@ def find(
         raise ArgumentError(f"test_fraction must be between 0 and 1, not {test_fraction!r}.")
     whole_number("split_seed", split_seed, minimum=0)
     place = ImageRoot(root)
-    names = sorted(progress(_names(place), "Finding images"))
-    if not place.is_zip and not any(map(_is_image, names)):
+    found, suffixes = resolve(place.storage, place.path), suffixes_of(IMAGE_DECODERS)
+    if found.errors:
+        raise found.errors[0]
+    names = _relative_names(found)
+    if not place.is_archive and not any(name.lower().endswith(suffixes) for name in names):
         zips = [name for name in names if name.lower().endswith(".zip")]
         if len(zips) == 1:
             return find(place.locate(zips[0]), subfolder, test_fraction, split_seed)
     if part := os.fspath(subfolder).replace("\\", "/").strip("/"):
         names = [name for name in names if f"/{part}/" in f"/{name}"]
-    images = list(filter(_is_image, names))
+    images = [name for name in names if name.lower().endswith(suffixes)]
     try:
         if not images:
             raise RecordError(f"there are no images{f' in a folder {part!r}' if part else ''}.")
         layout = _layout(names)
         if layout is None:
-            splits = reid_unsplit.split(images, test_fraction, split_seed)
+            splits = unsplit.split(images, test_fraction, split_seed)
         elif layout[1] == MSMT17:
             splits = _msmt17(place, layout[0], names)
         else:
@@ -57,21 +69,22 @@ def find(
     return place.path, [[(path, pid, cam - first) for path, pid, cam in rows] for rows in splits]
 
 
-def _is_image(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES)
+def refusals(found: Resolved) -> list[Problem]:
+    """Why ``from_folder`` would refuse a folder that looks like a known layout, if it would."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            if _layout(_relative_names(found)):
+                find(found.path, "", 0.5, 0)
+    except MpdataError as error:
+        cause = " ".join(str(error).removeprefix(f"{found.path}: ").split())
+        return [Problem(found.path, f"ReidSplits.from_folder refuses it: {cause}")]
+    return []
 
 
-def _names(root: ImageRoot) -> Iterator[str]:
-    """The ``/``-separated names of all files that are not hidden."""
-    if not root.is_zip:
-        start = len(os.path.join(root.path, ""))
-        yield from (path[start:].replace(os.sep, "/") for path in walk(root.path))
-        return
-    with root.open_zip() as archive:
-        for stored in archive.namelist():
-            name = stored.replace("\\", "/").removeprefix("./")
-            if name and not name.endswith("/") and not is_hidden(name):
-                yield name
+def _relative_names(found: Resolved) -> list[str]:
+    start = len(as_prefix(found.path))
+    return sorted(file[start:].replace(os.sep, "/") for file in found.files)
 
 
 def _layout(names: list[str]) -> tuple[str, tuple[str, ...]] | None:
@@ -106,7 +119,7 @@ def _layout(names: list[str]) -> tuple[str, tuple[str, ...]] | None:
 
 def _folder(prefix: str, images: list[str]) -> list[Row]:
     names = [name for name in images if name.startswith(prefix)]
-    rows, odd = reid_unsplit.parse(names, reid_unsplit.WITH_CAMERA)
+    rows, odd = unsplit.parse(names, unsplit.WITH_CAMERA)
     if odd:
         fix = "Rename or remove them, or pass your own rows to ReidSplits."
         raise RecordError(
@@ -137,13 +150,7 @@ def _msmt17(root: ImageRoot, top: str, names: list[str]) -> list[list[Row]]:
 
 def _lines(root: ImageRoot, name: str) -> list[str]:
     path = root.locate(name)
-    if not root.is_zip:
-        return read_lines(path)
-    with root.open_zip() as archive:
-        member = find_member(archive, name)
-        try:
-            if member is None or member.file_size > MAX_LIST_BYTES:
-                raise ValueError(f"it is absent, or over the limit of {MAX_LIST_BYTES:,} bytes")
-            return archive.read(member).decode("utf-8-sig").splitlines()
-        except Exception as error:  # each compression has its own
-            raise unreadable(path, error) from error
+    store = root.storage.of(path)
+    if store.is_file(path) and store.stat(path)[0] > MAX_LIST_BYTES:
+        raise unreadable(path, f"it is over the limit of {MAX_LIST_BYTES:,} bytes")
+    return read_lines(store, path)

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from mpdata.datasets.base import AnyPath
 from mpdata.datasets.images import ids as image_ids
 from mpdata.datasets.images import rows as image_records
 from mpdata.datasets.images.dataset import ImageListDataset
@@ -19,6 +18,8 @@ from mpdata.datasets.images.ids import UNLABELLED
 from mpdata.datasets.images.root import ImageRoot
 from mpdata.datasets.reid import layouts as reid_layouts
 from mpdata.errors import ArgumentError, RecordError, listing
+from mpdata.storage.mounts import Storage
+from mpdata.storage.paths import AnyPath
 
 SPLITS = ("train", "query", "gallery")
 
@@ -46,9 +47,9 @@ class ReidSplits:
 
     def __init__(
         self,
-        train: Any,
-        query: Any,
-        gallery: Any,
+        train: image_records.Rows,
+        query: image_records.Rows,
+        gallery: image_records.Rows,
         *,
         transform: Callable[[Any], Any] | None = None,
         eval_transform: Callable[[Any], Any] | None = None,
@@ -56,7 +57,7 @@ class ReidSplits:
         dataset_class: type[ImageListDataset] = ImageListDataset,
         **options: Any,
     ) -> None:
-        root = None if options.get("root") is None else ImageRoot(options["root"])
+        root = ImageRoot(options.get("root"))
         columns = {}
         for name, records in zip(SPLITS, (train, query, gallery), strict=True):
             with _naming(name):
@@ -66,7 +67,9 @@ class ReidSplits:
             _share_numbers("camid", list(columns.values()))
             _share_numbers("dsetid", [c for c in columns.values() if "dsetid" in c.values])
 
-        def build(name: str, own: Any, relabel: bool = False) -> ImageListDataset:
+        def build(
+            name: str, own: Callable[..., object] | None, relabel: bool = False
+        ) -> ImageListDataset:
             kept = options
             if own is not None and (transform is None or eval_transform is None):
                 # They are meant for the sets that have no transform.
@@ -143,7 +146,7 @@ def _naming(split: str) -> Iterator[None]:
     try:
         yield
     except RecordError as error:
-        raise RecordError(f"{split}: {error}") from None
+        raise RecordError(f"{split}: {error}", error.problems) from None
 
 
 def _warn(what: str, problems: Sequence[str], fix: str) -> None:
@@ -207,7 +210,7 @@ def _apart(
 
 
 def _join(left: ImageListDataset, right: ImageListDataset, *ids: np.ndarray) -> ImageListDataset:
-    def pixels(each: ImageListDataset) -> tuple[Any, ...]:
+    def pixels(each: ImageListDataset) -> tuple[object, ...]:
         scale = np.asarray(each._scale_and_shift).tolist()
         return (
             each._image_reader,
@@ -223,7 +226,7 @@ def _join(left: ImageListDataset, right: ImageListDataset, *ids: np.ndarray) -> 
             "same size, mean, std, color, transforms and other pixel options."
         )
     joined = copy.copy(left)
-    joined._zips = left._zips + right._zips
+    joined._mpdata_storage = Storage(left._mpdata_storage.stores + right._mpdata_storage.stores)
     joined._numberings = {"pid": None, "camid": None}
     table = dict(zip(("pid", "camid", "dsetid"), ids, strict=True))
     stamps = np.concatenate([each._stamps.column(0) for each in (left, right)])

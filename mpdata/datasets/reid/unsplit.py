@@ -1,6 +1,7 @@
 """Identities and cameras from the names of images, and a split for data that comes without one."""
 
 import hashlib
+import os
 import posixpath
 import re
 import warnings
@@ -97,3 +98,14 @@ def _rows(images: list[str]) -> list[Row]:
 def _cuts(folder: str) -> list[int]:
     """The lengths of the folders above this one."""
     return [0, *(slash.start() for slash in re.finditer("/", folder))] if folder else []
+
+
+def ids_in_paths(paths: list[str]) -> list[tuple[Label | None, int | None]]:
+    """The pid and camera of each image, from a name such as ``0001_c1`` or else from its folder."""
+    named = [WITH_CAMERA.match(os.path.basename(path)) for path in paths]
+    folders = set(map(os.path.dirname, paths))
+    are_siblings = len(folders) > 1 and len(set(map(os.path.dirname, folders))) == 1
+    are_splits = any(NO_IDENTITY.fullmatch(os.path.basename(folder)) for folder in folders)
+    if are_siblings and not any(named) and not are_splits:
+        return [(os.path.basename(os.path.dirname(path)), None) for path in paths]
+    return [(int(m[1]), int(m[2]) - 1) if m else (None, None) for m in named]

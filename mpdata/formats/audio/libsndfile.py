@@ -1,18 +1,26 @@
-"""Parts of audio files that equal the same part of a full decode.
+"""WAV, FLAC, Ogg, MP3 and the other formats of libsndfile.
 
-libsndfile seeks in nearly every codec, but in several it then gives other samples.
+libsndfile seeks in nearly every codec, but in several it then gives other samples than a full
+decode does. This module knows where a seek is safe.
 """
 
 import functools
 import os
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mpdata.errors import unreadable
-from mpdata.formats.audio import headers as audio_headers
-from mpdata.formats.signals import Signal, stamp_of
+from mpdata.formats.audio import headers, wav
+from mpdata.formats.audio.decoder import AUDIO_DECODERS, AudioDecoder
+from mpdata.formats.signals import Signal
 from mpdata.formats.spans import place_of, read_span
+from mpdata.process.kinds.sound import SUFFIXES
+from mpdata.storage.mounts import Storage
+from mpdata.storage.store import Store
+
+if TYPE_CHECKING:
+    from soundfile import SoundFile
 
 EXACT_SEEK = ("PCM_", "FLOAT", "DOUBLE", "ULAW", "ALAW", "IMA_ADPCM", "MS_ADPCM", "ALAC_")
 # These pack PCM in blocks, and lose samples after a seek into the last one.
@@ -26,103 +34,119 @@ BLOCK = 2**16
 COMPARED = 64
 
 
-def probe(path: str) -> Signal:
-    """Describe an audio file. It is decoded only if its header has no length to trust."""
-    stamp = stamp_of(path)
-    with _open(path) as file:
-        samples = file.frames
-        if samples >= UNKNOWN_LENGTH or (
-            file.format == "MP3" and not audio_headers.mp3_states_its_length(path)
-        ):
-            samples = _skip(file, samples)
-        signal = Signal(path, stamp, samples, file.channels, file.samplerate)
-        return _located(signal, file) if file.format in ("WAV", "WAVEX", "RF64") else signal
+@AUDIO_DECODERS.register
+class Libsndfile(AudioDecoder):
+    suffixes = SUFFIXES
+    priority = -1
 
+    def recognises(self, head: bytes) -> bool:
+        return head.startswith((b"RIFF", b"RIFX", b"RF64", b"fLaC", b"OggS", b"FORM"))
 
-def _located(signal: Signal, file: Any) -> Signal:
-    """The signal with the place of its samples, if libsndfile agrees on all that can be asked."""
-    layout = audio_headers.wav_layout(signal.path)
-    if layout is None or layout[2:] != (file.subtype, signal.channels, signal.samples):
-        return signal
-    located = signal._replace(offset=layout.offset, interleaved=1, pcm=layout.pcm)
-    count = min(COMPARED, signal.samples)
-    last = signal.samples - count
-    for start in {0, last // 2, last}:
-        file.seek(start)
-        decoded = file.read(count, dtype="float32", always_2d=True).T
-        if read_span(place_of(located), start, start + count).tobytes() != decoded.tobytes():
-            return signal
-    return located
+    def read_header(self, store: Store, path: str) -> Signal:
+        """The file is decoded only if its header has no length to trust."""
+        stamp = store.stamp(path)
+        with _open(store, path) as sound, store.open(path) as file:
+            samples = sound.frames
+            is_guess = sound.format == "MP3" and not headers.mp3_states_its_length(file)
+            if is_guess or samples >= UNKNOWN_LENGTH:
+                samples = _skip(sound, samples)
+            signal = Signal(path, stamp, samples, sound.channels, sound.samplerate)
+            layout = wav.layout(file) if sound.format in ("WAV", "WAVEX", "RF64") else None
+            if layout is None or layout[2:] != (sound.subtype, signal.channels, samples):
+                return signal
+            plain = signal._replace(offset=layout.offset, interleaved=1, pcm=layout.pcm)
+            return plain if _reads_alike(store, plain, sound) else signal
 
+    def open(self, store: Store, path: str) -> "Seeker":
+        return Seeker(store, path)
 
-class AudioReader:
-    """Reads spans of one audio file. For one thread."""
-
-    def __init__(self, path: str) -> None:
-        self._path = path
-        self._file = file = _open(path)
-        self._exact = file.subtype.startswith(EXACT_SEEK) and file.format not in BLOCKED_FORMATS
-        self._run_up, self._last_seek = 0, 0  # a codec that is not known is read from its start
-        if self._exact:
-            return
-        with file:
-            if file.subtype.startswith("MPEG_"):
-                self._run_up, self._last_seek = MPEG_RUN_UP, file.frames
-            elif file.format == "OGG":
-                self._run_up = OPUS_RUN_UP if file.subtype == "OPUS" else 0
-                # A seek into the last page lands on the wrong sample.
-                last_page = audio_headers.ogg_last_page_samples(path)
-                if last_page is not None and file.frames < UNKNOWN_LENGTH:
-                    self._last_seek = file.frames - last_page - VORBIS_LONGEST_BLOCK
-
-    def close(self) -> None:
-        self._file.close()
-
-    def read(self, signal: Signal, start: int, stop: int) -> np.ndarray:
-        """Samples ``start`` to ``stop`` as float32 ``[channels, samples]``."""
-        if self._exact:
-            if self._file.closed:
-                self._file = _open(self._path)
-            try:
-                self._file.seek(start)
-                return self._decode(self._file, signal, stop - start)
-            except Exception:
-                self._file.close()  # after one error, a FLAC decoder fails on sound parts too
-                raise
-        begin = max(0, min(start - self._run_up, self._last_seek))
-        with _open(self._path) as file:  # a used decoder carries state across a seek
-            if begin or file.format == "MP3":  # as soundfile.read does; it changes the rounding
-                file.seek(begin)
-            if file.format in BLOCKED_FORMATS:  # nor can a read begin in their last block
-                return self._decode(file, signal, stop)[:, start:]
-            _skip(file, start - begin)
-            return self._decode(file, signal, stop - start)
-
-    def _decode(self, file: Any, signal: Signal, count: int) -> np.ndarray:
-        samples = file.read(count, dtype="float32", always_2d=True)
-        if len(samples) < count:
-            raise unreadable(
-                self._path, f"it ends before the {signal.samples:,} samples that its header states"
-            )
+    def decode(self, handle: "Seeker", signal: Signal, start: int, stop: int) -> np.ndarray:
+        samples = handle.read(start, stop)
+        if len(samples) < stop - start:
+            handle.close()
+            reason = f"it ends before the {signal.samples:,} samples that its header states"
+            raise unreadable(signal.path, reason)
         return samples.T
 
 
-def _skip(file: Any, count: int) -> int:
+def _reads_alike(store: Store, plain: Signal, sound: "SoundFile") -> bool:
+    """Whether reading at offsets gives what libsndfile does, at the start, middle and end."""
+    count = min(COMPARED, plain.samples)
+    last = plain.samples - count
+    for start in {0, last // 2, last}:
+        sound.seek(start)
+        ours = read_span(Storage([store]), place_of(plain), start, start + count)
+        if ours.tobytes() != _read(sound, count).T.tobytes():
+            return False
+    return True
+
+
+class Seeker:
+    """One file, and how far before a span its decoder must start."""
+
+    def __init__(self, store: Store, path: str) -> None:
+        self._open = functools.partial(_open, store, path)
+        self._sound = sound = self._open()
+        self._exact = sound.subtype.startswith(EXACT_SEEK) and sound.format not in BLOCKED_FORMATS
+        self._run_up, self._last_seek = 0, 0  # A codec that is not known is read from its start.
+        if self._exact:
+            return
+        with sound, store.open(path) as file:
+            if sound.subtype.startswith("MPEG_"):
+                self._run_up, self._last_seek = MPEG_RUN_UP, sound.frames
+            elif sound.format == "OGG":
+                self._run_up = OPUS_RUN_UP if sound.subtype == "OPUS" else 0
+                # A seek into the last page lands on the wrong sample.
+                last_page = headers.ogg_last_page_samples(file)
+                if last_page is not None and sound.frames < UNKNOWN_LENGTH:
+                    self._last_seek = sound.frames - last_page - VORBIS_LONGEST_BLOCK
+
+    def close(self) -> None:
+        self._sound.close()
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """``[samples, channels]``, with fewer samples if the file ends first."""
+        if self._exact:
+            if self._sound.closed:
+                self._sound = self._open()
+            try:
+                self._sound.seek(start)
+                return _read(self._sound, stop - start)
+            except Exception:
+                self.close()  # After one error, a FLAC decoder fails on undamaged parts too.
+                raise
+        begin = max(0, min(start - self._run_up, self._last_seek))
+        with self._open() as sound:  # A used decoder carries state across a seek.
+            if begin or sound.format == "MP3":  # soundfile.read seeks too, which changes rounding.
+                sound.seek(begin)
+            if sound.format in BLOCKED_FORMATS:  # A read cannot begin in their last block either.
+                return _read(sound, stop)[start:]
+            _skip(sound, start - begin)
+            return _read(sound, stop - start)
+
+
+def _read(sound: "SoundFile", count: int) -> np.ndarray:
+    return sound.read(count, dtype="float32", always_2d=True)
+
+
+def _skip(sound: "SoundFile", count: int) -> int:
     """Decode and discard up to ``count`` samples. Returns how many there were."""
     done = 0
-    while done < count and (step := len(file.read(min(BLOCK, count - done), dtype="float32"))):
+    while done < count and (step := len(_read(sound, min(BLOCK, count - done)))):
         done += step
     return done
 
 
-def _open(path: str) -> Any:
+def _open(store: Store, path: str) -> "SoundFile":
     import soundfile
 
     try:
+        if (local := store.local_path(path)) is None:
+            return _stream_class()(store.open(path))
         # As bytes, so that a name that is not valid UTF-8 opens too.
-        return _stream_class()(path if os.name == "nt" else os.fsencode(path))
+        return _stream_class()(local if os.name == "nt" else os.fsencode(local))
     except soundfile.LibsndfileError as error:
-        open(path, "rb").close()  # libsndfile says "System error" where Python gives the cause
+        store.open(path).close()  # libsndfile says "System error" where Python gives the cause.
         raise unreadable(path, f"libsndfile cannot decode it: {error.error_string}") from None
 
 
@@ -132,7 +156,7 @@ def _stream_class() -> type:
 
     class Stream(soundfile.SoundFile):
         def seekable(self) -> bool:
-            # Else soundfile seeks after each read, which is slow in FLAC and resets MP3.
+            # Otherwise soundfile seeks after each read, which is slow in FLAC and resets MP3.
             return False
 
     return Stream

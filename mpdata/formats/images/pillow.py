@@ -1,10 +1,40 @@
-"""Make Pillow refuse truncated images, whatever another library has told it."""
+"""Every format that Pillow reads."""
 
 import contextlib
+import io
 import os
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from mpdata.formats.images.decoder import IMAGE_DECODERS, ImageDecoder
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+@IMAGE_DECODERS.register
+class Pillow(ImageDecoder):
+    suffixes = (
+        *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+        *(".avif", ".heic", ".jp2", ".pbm", ".pgm", ".ppm", ".pnm", ".tga"),
+    )
+    priority = -1
+
+    def recognises(self, head: bytes) -> bool:
+        return True  # Pillow tells its formats apart by itself.
+
+    def open(self, data: bytes) -> "Image":
+        from PIL import Image
+
+        try:
+            image = Image.open(io.BytesIO(data))
+        except Image.UnidentifiedImageError:
+            raise ValueError("it is not an image that Pillow knows, or it is damaged") from None
+        if image.format in ("EPS", "IPTC"):
+            raise ValueError(f"{image.format} is refused, since decoding it can run Ghostscript")
+        return image
 
 
 @dataclass

@@ -1,31 +1,26 @@
-"""Image files, on disk or in a zip, as upright 8-bit pictures in one colour mode."""
+"""Image files as upright 8-bit pictures in one colour mode."""
 
 from __future__ import annotations
 
-import io
-import os
-import stat
-import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from mpdata.errors import ReadError, unreadable
-from mpdata.formats import spans
+from mpdata.errors import unreadable
+from mpdata.formats.decoder import HEAD, choose
 from mpdata.formats.images import jpeg
+from mpdata.formats.images.decoder import IMAGE_DECODERS
 from mpdata.formats.images.pillow import strict_pillow
-from mpdata.formats.signals import check_status
+from mpdata.storage.store import Store
 
 if TYPE_CHECKING:
     from PIL.Image import Image, Transpose
 
+T = TypeVar("T")
+
 CHANNELS = {"RGB": 3, "L": 1, "RGBA": 4}
-SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
-    *(".avif", ".heic", ".jp2", ".pbm", ".pgm", ".ppm", ".pnm", ".tga"),
-)
 MAX_PIXELS = 178_956_970  # where Pillow, too, refuses by default
 
 _ORIENTATION, _TIFF_BITS, _TIFF_PHOTOMETRIC = 274, 258, 262
@@ -41,19 +36,6 @@ _UPRIGHT = {
 _UNDO = {**_UPRIGHT, 6: _UPRIGHT[8], 8: _UPRIGHT[6]}
 
 
-def find_member(archive: zipfile.ZipFile, name: str) -> zipfile.ZipInfo | None:
-    """The file that has this ``/``-separated name, however the zip's maker spelled it."""
-    # Many tools store UTF-8 names without saying so, and zipfile then reads them as cp437.
-    for text in (name, name.encode(errors="surrogatepass").decode("cp437")):
-        for spelling in (text, f"./{text}", text.replace("/", "\\")):
-            try:
-                member = archive.getinfo(spelling)
-            except KeyError:
-                continue
-            return None if member.is_dir() else member
-    return None
-
-
 @dataclass(frozen=True)
 class ImageReader:
     """How to decode. ``ImageListDataset`` describes the fields. Every failure is a ReadError."""
@@ -66,55 +48,27 @@ class ImageReader:
     draft: tuple[int, int] | None = None  # the size that the result of ``pixels`` is bound for
 
     def read(
-        self, path: str, decode: Callable[[bytes], Any] | None = None, stamp: int | None = None
-    ) -> Any:
-        """What ``decode``, by default ``image``, makes of the file, if it still has that stamp."""
+        self, store: Store, path: str, decode: Callable[[bytes], T], stamp: int | None = None
+    ) -> T:
+        """Decode a file with ``image`` or ``pixels``, if it still has that stamp."""
         try:
-            file = os.open(path, spans.FLAGS)
-            try:
-                status = os.fstat(file)
-                if not stat.S_ISREG(status.st_mode):
-                    raise ValueError("it is not a regular file")
-                self._check_bytes(status.st_size)
-                data = spans.read_bytes(file, status.st_size, 0)
-                if stamp is not None:
-                    check_status(path, os.fstat(file), stamp)
-            finally:
-                os.close(file)
-            return (decode or self.image)(data)
-        except ReadError:
-            raise
-        except Exception as error:  # Pillow's decoders raise nearly every kind
-            raise unreadable(path, error) from error
-
-    def read_member(
-        self,
-        archive: zipfile.ZipFile,
-        name: str,
-        path: str,
-        decode: Callable[[bytes], Any] | None = None,
-    ) -> Any:
-        """Read ``name`` from an open zip. ``path`` is what an error calls it."""
-        try:
-            member = find_member(archive, name)
-            if member is None:
-                raise ValueError("no such file in the zip")
-            self._check_bytes(member.file_size)
-            with archive.open(member) as file:
-                return (decode or self.image)(file.read(member.file_size))
-        except Exception as error:
+            # The limit allows four uncompressed 16-bit channels, and room for metadata.
+            data = store.read(path, stamp, limit=8 * self.max_pixels + 2**26)
+            if data is None:
+                size = store.stat(path)[0]
+                raise ValueError(f"{size:,} bytes is too large for max_pixels={self.max_pixels:,}")
+            if not data:
+                raise ValueError("the file is empty")
+            return decode(data)
+        except Exception as error:  # Pillow's decoders raise nearly every kind.
+            if isinstance(error, FileNotFoundError) and stamp is not None:
+                reason = "it was removed after the dataset was made. Make it anew."
+                raise unreadable(error.filename or path, reason) from None
             raise unreadable(path, error) from error
 
     def _check_pixels(self, width: int, height: int) -> None:
         if width * height > self.max_pixels:
             raise ValueError(f"{width} x {height} pixels is over max_pixels={self.max_pixels:,}")
-
-    def _check_bytes(self, count: int) -> None:
-        if count == 0:
-            raise ValueError("the file is empty")
-        # Four uncompressed 16-bit channels, and room for metadata.
-        if count > 8 * self.max_pixels + 2**26:
-            raise ValueError(f"{count:,} bytes is too large for max_pixels={self.max_pixels:,}")
 
     def image(self, data: bytes) -> Image:
         """A PIL image in ``color``, at full size."""
@@ -170,14 +124,7 @@ class ImageReader:
         return image
 
     def _open(self, data: bytes) -> Image:
-        from PIL import Image
-
-        try:
-            image = Image.open(io.BytesIO(data))
-        except Image.UnidentifiedImageError:
-            raise ValueError("it is not an image that Pillow knows, or it is damaged") from None
-        if image.format in ("EPS", "IPTC"):
-            raise ValueError(f"{image.format} is refused, since decoding it can run Ghostscript")
+        image = choose(IMAGE_DECODERS, data[:HEAD]).open(data)
         self._check_pixels(*image.size)
         return image
 
@@ -230,7 +177,7 @@ class ImageReader:
         return image if image.mode == self.color else image.convert(self.color)
 
 
-def _full_scale(image: Image, stored: np.ndarray, tags: Any) -> int:
+def _full_scale(image: Image, stored: np.ndarray, tags: Mapping[int, object]) -> int:
     """The stored value that means white."""
     if image.mode.startswith("I;16"):
         return 4095 if tags.get(_TIFF_BITS) == (12,) else 65535

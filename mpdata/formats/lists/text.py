@@ -1,10 +1,14 @@
 """The lines of a text file, in whatever encoding a person's editor or spreadsheet chose."""
 
 import codecs
+import io
 import os
 import re
 
-from mpdata.errors import RecordError, unreadable
+from mpdata.errors import RecordError, line_error, unreadable
+from mpdata.storage.mounts import Storage
+from mpdata.storage.paths import absolute
+from mpdata.storage.store import Store
 
 MAX_LINE = 1_000_000
 MARKS = {
@@ -18,15 +22,33 @@ NOT_UTF8 = re.compile("[\udc80-\udcff]")
 NOT_WESTERN = re.compile("[\udc80-\udcff]{5}|[\udc81\udc8d\udc8f\udc90\udc9d]")
 
 
-def line_error(path: str, line: int, problem: str) -> RecordError:
-    return RecordError(f"{path}, line {line}: {problem}")
+class ListText:
+    """The lines of a list file, and of the files beside it that belong to it."""
+
+    def __init__(self, storage: Storage, path: str) -> None:
+        self.storage, self.path = storage, path
+        self.lines = read_lines(storage.of(path), path)
+        self.others: dict[str, ListText] = {}  # The files that ``beside`` has read, by path.
+        self.counts_lines = True  # False if its rows are numbered in their order instead.
+
+    def beside(self, name: str) -> "ListText | None":
+        """Another file in the list's folder, or None if there is none of that name."""
+        path = absolute(name, os.path.dirname(self.path))
+        if (
+            path not in self.others
+            and self.storage.exists(path)
+            and not self.storage.is_folder(path)
+        ):
+            self.others[path] = ListText(self.storage, path)
+        return self.others.get(path)
 
 
-def read_lines(path: str) -> list[str]:
+def read_lines(store: Store, path: str) -> list[str]:
     """Every line without its ending, from UTF-8, UTF-16, UTF-32 or cp1252."""
     lines: list[str] = []
     try:
-        with open(path, encoding=_encoding(path), errors="surrogateescape") as file:
+        encoding = _encoding(store, path)
+        with io.TextIOWrapper(store.open(path), encoding, "surrogateescape") as file:
             while line := file.readline(MAX_LINE + 1):
                 line = line.removesuffix("\n")
                 if len(line) > MAX_LINE:
@@ -36,17 +58,18 @@ def read_lines(path: str) -> list[str]:
                     raise line_error(path, len(lines) + 1, "it is not text. Is this a list?")
                 # Files that were joined end to end keep their marks. DOS ends a file with Ctrl-Z.
                 lines.append(line.lstrip("\ufeff").rstrip("\x1a"))
+    except RecordError:
+        raise
     except UnicodeError as error:
         raise unreadable(path, f"{error}. Save it as UTF-8.") from None
-    except OSError as error:
+    except Exception as error:  # Each kind of archive has errors of its own.
         raise unreadable(path, error) from error
     return _from_cp1252(path, lines) if any(map(NOT_UTF8.search, lines)) else lines
 
 
-def _encoding(path: str) -> str:
-    if os.path.exists(path) and not os.path.isfile(path):  # opening a pipe would hang
-        raise OSError("it is not a regular file")
-    with open(path, "rb") as file:
+def _encoding(store: Store, path: str) -> str:
+    store.stat(path)  # This refuses a pipe, which would hang the open.
+    with store.open(path) as file:
         head = file.read(200)
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise OSError("it is a workbook or an archive, not text. Save the list as CSV.")

@@ -1,16 +1,13 @@
 """A scan's report as one web page, with no script and no other file."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from mpdata.errors import Problem
 from mpdata.formats.drawing import counted, duration, escape, fragment, sheet
-
-if TYPE_CHECKING:
-    from mpdata.report.scan.result import Problem, ScanReport
+from mpdata.report.scan.summary import Summary
 
 BINS = 24
 BARS = 7
@@ -46,7 +43,7 @@ STYLE = """
 """
 
 
-def page(report: ScanReport) -> str:
+def page(report: Summary) -> str:
     return (
         '<!doctype html><html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
@@ -56,7 +53,7 @@ def page(report: ScanReport) -> str:
     )
 
 
-def body(report: ScanReport) -> str:
+def body(report: Summary) -> str:
     parts = [
         f'<div class="soft">mpdata scan</div><h1>{escape(report.source)}</h1>',
         f'<div class="verdict{"" if report.ok else " failed"}">{escape(report._verdict())}</div>',
@@ -75,7 +72,7 @@ def body(report: ScanReport) -> str:
     return fragment("".join(parts), STYLE)
 
 
-def _problems(report: ScanReport, noun: str, problems: Sequence[Problem]) -> str:
+def _problems(report: Summary, noun: str, problems: Sequence[Problem]) -> str:
     def table(some: Sequence[Problem]) -> str:
         rows = (
             f"<tr><td>{escape(report._where(one))}</td><td>{escape(one.cause)}</td></tr>"
@@ -91,7 +88,7 @@ def _problems(report: ScanReport, noun: str, problems: Sequence[Problem]) -> str
     return html
 
 
-def _audio(report: ScanReport, audio: dict[str, Any]) -> str:
+def _audio(report: Summary, audio: dict[str, Any]) -> str:
     charts = [
         _histogram("Duration", report._seconds(), duration),
         _histogram("Samples in an array", [c.samples for c in report._clips if not c.rate]),
@@ -102,7 +99,7 @@ def _audio(report: ScanReport, audio: dict[str, Any]) -> str:
     return _section(charts, report._waveforms, audio["count"], "clip")
 
 
-def _images(report: ScanReport, images: dict[str, Any]) -> str:
+def _images(report: Summary, images: dict[str, Any]) -> str:
     charts = [
         _bars("Size", images["sizes"]),
         _histogram("Ids by number of images", list(images["ids"].values())),

@@ -113,7 +113,7 @@ def test_peak_scales_the_whole_file_and_an_item_reads_only_its_part(
     spans = []
     monkeypatch.setattr(
         "mpdata.datasets.audio.dataset.read_span",
-        lambda *a: spans.append(a[2] - a[1]) or read_span(*a),
+        lambda *a: spans.append(a[3] - a[2]) or read_span(*a),
     )
     *chunks, silent = (item["audio"].numpy() for item in dataset)
     picked = {"mix": stereo.mean(0, keepdims=True), "all": stereo, 1: stereo[1:]}[channels]

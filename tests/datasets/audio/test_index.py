@@ -33,7 +33,7 @@ def probed(monkeypatch):
     names = []
 
     def counting(probe):
-        return lambda path: names.append(os.path.basename(path)) or probe(path)
+        return lambda store, path: names.append(os.path.basename(path)) or probe(store, path)
 
     monkeypatch.setattr(audio_clips, "clips_in", counting(audio_clips.clips_in))
     monkeypatch.setattr(audio_features, "stored_arrays", counting(audio_features.stored_arrays))

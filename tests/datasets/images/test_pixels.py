@@ -6,7 +6,8 @@ from PIL import Image
 
 from mpdata import ImageListDataset, ReadError
 from mpdata.datasets.images import pixels as image_pixels
-from mpdata.formats.images.reader import SUFFIXES, ImageReader
+from mpdata.formats.images.pillow import Pillow
+from tests.formats.images.test_reader import image_at
 from tests.helpers import QUICK, load, needs_fork, script
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -51,11 +52,11 @@ def test_padded_pixels_normalise_to_the_same_bits_as_plain_ones():
 @pytest.mark.filterwarnings("ignore::UserWarning:PIL")
 @pytest.mark.parametrize("color", ["RGB", "L", "RGBA"])
 def test_public_images_are_within_2_levels_of_pillow(real_data, color):
-    rows = [(path, 0) for path in real_data.rglob("*.*") if path.suffix in SUFFIXES]
+    rows = [(path, 0) for path in real_data.rglob("*.*") if path.suffix in Pillow.suffixes]
     assert len(rows) > 90
     for size in [(300, 270), (50, 31)]:
         for item in ImageListDataset(rows, size=size, color=color):
-            truth = by_pillow(ImageReader(color).read(item["impath"]), size)
+            truth = by_pillow(image_at(item["impath"], color=color), size)
             assert item["img"].is_contiguous()
             assert np.abs(item["img"].permute(1, 2, 0).numpy() - truth).max() <= 2, item["impath"]
 

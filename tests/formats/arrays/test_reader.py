@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 from mpdata import ReadError
-from mpdata.formats.arrays.reader import ArrayReader, stored_arrays
+from mpdata.formats.arrays.decoder import stored_arrays
+from mpdata.formats.arrays.reader import ArrayReader
+from mpdata.storage.local import LOCAL, LocalStore
+from mpdata.storage.store import Store
 
 
 class Counting:
@@ -48,10 +51,10 @@ def test_spans_equal_slices_in_every_layout(tmp_path, save, dtype, order, shape,
     array = np.asarray(rng.integers(0, 250, shape), dtype, order=order)
     save(tmp_path / "a", array)
     path = str(next(tmp_path.iterdir()))
-    signal = stored_arrays(path)[0].as_signal(axis)
+    signal = stored_arrays(LOCAL, path)[0].as_signal(axis)
     truth = np.moveaxis(array, axis, -1).reshape(-1, shape[axis])
     spans = [(0, shape[axis]), (7, 7), *np.sort(rng.integers(0, shape[axis], (4, 2))).tolist()]
-    with closing(ArrayReader(path)) as reader:
+    with closing(ArrayReader(LOCAL, path)) as reader:
         for start, stop in spans:
             values = reader.read(signal, start, stop)
             assert np.array_equal(values, truth[:, start:stop])
@@ -66,8 +69,9 @@ def test_a_span_costs_a_small_part_of_a_long_array(tmp_path, save, limit):
     arrays[1][::997] = 1
     path = str(tmp_path / "a.npz")
     save(path, *arrays)
-    signals = [array.as_signal(0) for array in stored_arrays(path)]
-    with closing(ArrayReader(path)) as reader:
+    signals = [array.as_signal(0) for array in stored_arrays(LOCAL, path)]
+    store = type("Streams", (LocalStore,), {"read_ranges": Store.read_ranges})()
+    with closing(ArrayReader(store, path)) as reader:
         reader.read(signals[0], 1_999_000, 2_000_000)
         reader._file = counter = Counting(reader._file)
         for start in [*rng.integers(0, 1_999_000, 30).tolist(), 131_072 - 500]:
@@ -82,17 +86,20 @@ def test_a_span_costs_a_small_part_of_a_long_array(tmp_path, save, limit):
 def test_pickled_objects_are_refused(tmp_path):
     np.save(tmp_path / "a.npy", np.array([{}, []], object))
     with pytest.raises(ReadError, match="pickled"):
-        stored_arrays(str(tmp_path / "a.npy"))
+        stored_arrays(LOCAL, str(tmp_path / "a.npy"))
 
 
 def test_a_file_cut_before_or_after_its_header_was_read_is_refused(tmp_path):
     path = tmp_path / "a.npy"
     np.save(path, np.arange(100))
-    signal = stored_arrays(str(path))[0].as_signal(0)
+    signal = stored_arrays(LOCAL, str(path))[0].as_signal(0)
     path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(ReadError, match="ends before"):
-        stored_arrays(str(path))
-    with closing(ArrayReader(str(path))) as reader, pytest.raises(ReadError, match="ends before"):
+        stored_arrays(LOCAL, str(path))
+    with (
+        closing(ArrayReader(LOCAL, str(path))) as reader,
+        pytest.raises(ReadError, match="ends before"),
+    ):
         reader.read(signal, 90, 100)
 
 
@@ -101,4 +108,4 @@ def test_compression_that_numpy_does_not_write_is_refused(tmp_path):
     with zipfile.ZipFile(path, "w", zipfile.ZIP_BZIP2) as archive, archive.open("x.npy", "w") as f:
         np.save(f, np.arange(5))
     with pytest.raises(ReadError, match="compression"):
-        stored_arrays(path)
+        stored_arrays(LOCAL, path)

@@ -6,8 +6,9 @@ import soundfile
 import soxr
 
 from mpdata import ReadError
-from mpdata.formats.audio import libsndfile as audio
+from mpdata.formats.audio.decoder import AudioReader, probe
 from mpdata.formats.audio.resample import read_resampled, resampled_length
+from mpdata.storage.local import LOCAL
 
 # What docs/audio.md states. Every other codec is exact.
 TOLERANCE = {"OPUS": 1e-2, "MPEG_LAYER_III": 1e-6}
@@ -30,10 +31,10 @@ def sound(samples, channels=1):
 def assert_spans_equal_a_full_decode(path, count=8):
     full = soundfile.read(path, soundfile.info(path).frames, dtype="float32", always_2d=True)[0].T
     tolerance, samples = TOLERANCE.get(soundfile.info(path).subtype, 0), full.shape[1]
-    signal = audio.probe(str(path))
+    signal = probe(LOCAL, str(path))
     assert (signal.channels, signal.samples) == full.shape
     starts = np.random.default_rng(0).integers(0, samples, count).tolist()
-    with closing(audio.AudioReader(str(path))) as reader:
+    with closing(AudioReader(LOCAL, str(path))) as reader:
         for start in [*starts, samples - 1, max(0, samples - 700), max(0, samples - 5000), 0]:
             stop = min(samples, start + 700)
             np.testing.assert_allclose(
@@ -68,7 +69,7 @@ def test_public_files_equal_a_full_decode_or_are_refused_by_name(real_data):
             soundfile.info(path)
         except soundfile.LibsndfileError:
             with pytest.raises(ReadError, match=path.name):
-                audio.probe(str(path))
+                probe(LOCAL, str(path))
         else:
             assert_spans_equal_a_full_decode(path)
 
@@ -79,9 +80,9 @@ def test_a_truncated_file_has_the_length_that_decodes(tmp_path, name):
     soundfile.write(path, sound(150_000), 16000)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     full = soundfile.read(path, 150_000, dtype="float32")[0]
-    signal = audio.probe(str(path))
+    signal = probe(LOCAL, str(path))
     assert 0 < signal.samples == len(full) < 100_000
-    with closing(audio.AudioReader(str(path))) as reader:
+    with closing(AudioReader(LOCAL, str(path))) as reader:
         end = reader.read(signal, len(full) - 500, len(full))
     np.testing.assert_allclose(end[0], full[-500:], rtol=0, atol=1e-6)
 
@@ -91,7 +92,7 @@ def test_an_mp3_whose_length_is_an_estimate_is_counted(tmp_path):
     soundfile.write(path, sound(100_000), 44100, bitrate_mode="CONSTANT", compression_level=0.5)
     path.write_bytes(path.read_bytes().replace(b"Info", bytes(4), 1) + bytes(600))
     decoded = len(soundfile.read(path)[0])
-    assert audio.probe(str(path)).samples == decoded < soundfile.info(path).frames
+    assert probe(LOCAL, str(path)).samples == decoded < soundfile.info(path).frames
 
 
 @pytest.mark.parametrize("samples", [3, 30_000, 30_001])

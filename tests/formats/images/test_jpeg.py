@@ -7,6 +7,7 @@ from PIL import Image, ImageOps
 from mpdata import ReadError
 from mpdata.formats.images import jpeg
 from mpdata.formats.images.reader import CHANNELS, ImageReader
+from mpdata.storage.local import LOCAL
 
 pytest.importorskip("simplejpeg")
 
@@ -82,9 +83,9 @@ def test_a_quirk_that_loses_no_pixels_is_not_refused(quirk):
 @pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 2}])
 def test_missing_data_in_a_jpeg_that_ends_properly_is_named(tmp_path, options):
     (tmp_path / "a.jpg").write_bytes(encode(quality=95, **options)[:-30] + b"\xff\xd9")
-    for decode in (None, ImageReader().pixels):
+    for decode in (ImageReader().image, ImageReader().pixels):
         with pytest.raises(ReadError, match=r"a\.jpg: it is damaged"):
-            ImageReader().read(str(tmp_path / "a.jpg"), decode)
+            ImageReader().read(LOCAL, str(tmp_path / "a.jpg"), decode)
 
 
 def test_the_pixel_limit_holds_before_decoding(monkeypatch):

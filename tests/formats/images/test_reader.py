@@ -7,10 +7,16 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFile, ImageOps
 
-from mpdata import ReadError
+from mpdata import ImageListDataset, ReadError
 from mpdata.formats.images.reader import ImageReader
+from mpdata.storage.local import LOCAL
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 20, 3), dtype=np.uint8)
+
+
+def image_at(path, **options):
+    reader = ImageReader(**options)
+    return reader.read(LOCAL, str(path), reader.image)
 
 
 @pytest.fixture
@@ -22,7 +28,7 @@ def read(tmp_path):
         else:
             image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
             image.save(path, **(save or {}))
-        return np.asarray(ImageReader(**options).read(str(path)))
+        return np.asarray(image_at(path, **options))
 
     return save_and_read
 
@@ -123,7 +129,7 @@ def test_an_upright_image_is_not_turned_again_by_a_transform(tmp_path):
     tags = Image.Exif()
     tags[274] = 6
     Image.fromarray(PIXELS).save(tmp_path / "a.jpg", exif=tags)
-    assert ImageOps.exif_transpose(ImageReader().read(str(tmp_path / "a.jpg"))).size == (12, 20)
+    assert ImageOps.exif_transpose(image_at(tmp_path / "a.jpg")).size == (12, 20)
 
 
 def test_damaged_exif_does_not_cost_the_image(read):
@@ -150,7 +156,7 @@ def test_a_file_cut_anywhere_is_refused_or_whole(tmp_path, monkeypatch, kind, op
         path = tmp_path / f"cut{length}"
         path.write_bytes(data[:length])
         try:
-            assert np.array_equal(ImageReader().read(str(path)), truth), length
+            assert np.array_equal(image_at(path), truth), length
             whole.append(length)
         except ReadError as error:
             assert str(path) in str(error)
@@ -184,17 +190,16 @@ def test_the_pixel_limit_holds_when_pillows_is_off(read, monkeypatch):
 def test_a_zip_member_that_claims_a_huge_size_is_not_unpacked(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("a.png", b"small")
-    with zipfile.ZipFile(tmp_path / "a.zip") as archive:
         archive.getinfo("a.png").file_size = 2**40
-        with pytest.raises(ReadError, match="too large"):
-            ImageReader().read_member(archive, "a.png", "a.zip/a.png")
+    with pytest.raises(ReadError, match="too large"):
+        ImageListDataset([("a.png", 0)], root=tmp_path / "a.zip")[0]
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="this platform has no named pipes")
 def test_a_pipe_is_refused_instead_of_waited_for(tmp_path):
     os.mkfifo(tmp_path / "a.png")
     with pytest.raises(ReadError, match="not a regular file"):
-        ImageReader().read(str(tmp_path / "a.png"))
+        image_at(tmp_path / "a.png")
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:PIL")
@@ -209,13 +214,13 @@ def test_public_images_match_pillow_or_their_stored_values(real_data, monkeypatc
                 truth = np.dstack([np.rint(np.asarray(image) / 257)] * 3)
             else:
                 truth = ImageOps.exif_transpose(image).convert("RGB")
-        assert np.array_equal(ImageReader().read(str(path)), truth), path
+        assert np.array_equal(image_at(path), truth), path
 
 
 @pytest.mark.parametrize("orientation", [3, 6, 8])
 def test_public_photographs_come_out_upright(real_data, orientation):
     turned, upright = (
-        np.asarray(ImageReader().read(f"{real_data}/exif_orientation/Landscape_{n}.jpg"), np.int16)
+        np.asarray(image_at(f"{real_data}/exif_orientation/Landscape_{n}.jpg"), np.int16)
         for n in (orientation, 1)
     )
     assert np.abs(turned - upright).mean() < 5

@@ -8,8 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mpdata import MpdataError, RecordError
-from mpdata.formats.lists import delimited as lists
+from mpdata.datasets.sources import locate
 from mpdata.formats.lists import text
+from mpdata.formats.lists.dialect import Expected, read_table
+from mpdata.storage.mounts import Storage
 
 HEADER = ["path", "pid", "camid"]
 ROWS = [["my café/a 1.jpg", "1", "0"], ["b.JPG", "2", "1"], ["c.jpg", "-1", "1"]]
@@ -17,9 +19,8 @@ ROWS = [["my café/a 1.jpg", "1", "0"], ["b.JPG", "2", "1"], ["c.jpg", "-1", "1"
 
 def read(folder, content, present=(), suffixes=(".jpg", ".wav")):
     (folder / "list").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return lists.read_table(
-        str(folder / "list"), suffixes, {"path", "file"}, set(present).__contains__
-    )
+    expected = Expected("audio", suffixes, {"path", "file"}, set(present).__contains__)
+    return read_table(text.ListText(Storage(), str(folder / "list")), expected)
 
 
 def joined(rows, separator, ending="\n"):
@@ -132,8 +133,8 @@ def test_a_name_is_tried_in_each_folder_with_either_slash(tmp_path):
     (tmp_path / "second" / "x").mkdir(parents=True)
     (tmp_path / "second" / "x" / "a.wav").touch()
     folders = [str(tmp_path / "first"), str(tmp_path / "second")]
-    assert lists.locate("x\\a.wav", folders) == os.path.join(folders[1], "x", "a.wav")
-    assert lists.locate("x/b.wav", folders) == os.path.join(folders[0], "x", "b.wav")
+    assert locate(Storage(), "x\\a.wav", folders) == os.path.join(folders[1], "x", "a.wav")
+    assert locate(Storage(), "x/b.wav", folders) == os.path.join(folders[0], "x", "b.wav")
 
 
 @pytest.mark.parametrize(("separator", "stated"), [("|", "|"), (", ", ","), ("   ", " ")])
@@ -144,10 +145,13 @@ def test_a_table_states_its_separator(tmp_path, separator, stated):
 @pytest.mark.parametrize(("stored", "listed"), [("\xe9", "e\u0301"), ("e\u0301", "\xe9")])
 def test_a_name_is_found_however_its_accents_are_composed(tmp_path, stored, listed):
     (tmp_path / stored).touch()
-    assert os.path.samefile(lists.locate(listed, [str(tmp_path)]), tmp_path / stored)
+    assert os.path.samefile(locate(Storage(), listed, [str(tmp_path)]), tmp_path / stored)
 
 
 def test_a_json_list_with_a_bad_first_line_is_not_read_as_csv(tmp_path):
     (tmp_path / "a.jsonl").write_text('clips\n{"path": "a.wav", "text": "x"}\n')
     with pytest.raises(RecordError, match=r"line 1: .*JSON"):
-        lists.read_table(str(tmp_path / "a.jsonl"), (".wav",), {"path"}, os.path.isfile)
+        read_table(
+            text.ListText(Storage(), str(tmp_path / "a.jsonl")),
+            Expected("audio", (".wav",), {"path"}, os.path.isfile),
+        )

@@ -1,0 +1,39 @@
+"""One clip as a list names it, before its audio is opened."""
+
+from typing import NamedTuple
+
+LATE_END = 0.5  # seconds by which a segment may overshoot its file, as in Kaldi
+
+
+class Entry(NamedTuple):
+    """A file, or a part of one. Only ``path`` is set for a file that no list names."""
+
+    path: str
+    source: str = ""  # the list file
+    line: int = 0
+    offset: float = 0.0  # seconds
+    duration: float | None = None  # seconds, or None for the rest of the file
+    id: str = ""
+    speaker: str = ""
+    text: str = ""
+    normalized_text: str = ""
+
+    @property
+    def where(self) -> str:
+        """A note for the end of a message."""
+        return f" ({self.source}, line {self.line})" if self.source else ""
+
+    def span(self, samples: int, rate: int) -> tuple[int, int]:
+        """Its first sample and their number, in a file of this length. Else a ``ValueError``."""
+        if not self.offset and self.duration is None:
+            return 0, samples
+        if not rate:
+            raise ValueError("it states no rate, so it cannot be cut by seconds")
+        length = samples / rate
+        end = length if self.duration is None else self.offset + self.duration
+        if self.offset >= length or end > length + LATE_END + 1e-9:
+            wanted = f"{self.offset:g} s to {max(end, self.offset):g} s"
+            raise ValueError(f"it lasts {length:g} s, but the list asks for {wanted}")
+        first = round(self.offset * rate)
+        count = samples if self.duration is None else round(self.duration * rate)
+        return first, min(count, samples - first)

@@ -1,0 +1,40 @@
+"""Where the audio that a list names lies."""
+
+import os
+from collections.abc import Sequence
+
+from mpdata.datasets.sources import locate
+from mpdata.formats.lists.text import ListText
+from mpdata.storage.paths import absolute
+
+# Where LJSpeech and Common Voice keep the audio, and what may follow a bare id.
+SUBFOLDERS = ("", "wavs", "clips")
+ENDINGS = ("", ".wav", ".flac")
+
+
+class Finder:
+    """Turns the names in one list into paths."""
+
+    def __init__(self, text: ListText, root: str) -> None:
+        self._storage = text.storage
+        bases = [root] if root else [os.path.dirname(text.path), os.getcwd()]
+        folders = (absolute(sub, base) for sub in SUBFOLDERS for base in dict.fromkeys(bases))
+        self._folders = list(filter(self._storage.is_folder, folders)) or bases
+
+    def _locate(self, name: str, folders: list[str]) -> str:
+        return locate(self._storage, name, folders)
+
+    def find(self, name: str) -> str | None:
+        paths = (self._locate(name + ending, self._folders) for ending in ENDINGS)
+        return next(filter(self._storage.is_file, paths), None)
+
+    def exists(self, name: str) -> bool:
+        return self.find(name) is not None
+
+    def paths(self, names: Sequence[str]) -> list[str]:
+        """A missing file gets the path that it would have if it lay as the others do."""
+        found = {name: self.find(name) for name in dict.fromkeys(names)}
+        name, path = next(((n, p) for n, p in found.items() if p), ("", ""))
+        ending = next((e for e in ENDINGS if path.endswith(name[-1:] + e)), "")
+        folders = [f for f in self._folders if self._locate(name + ending, [f]) == path]
+        return [found[n] or self._locate(n + ending, folders or self._folders) for n in names]

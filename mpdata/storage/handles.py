@@ -1,0 +1,35 @@
+"""The handles that ``LazyFileDataset`` opens by default, and noticing when their files change."""
+
+import contextlib
+from typing import Any
+
+from mpdata.process.kinds import kind_of, open_by_suffix
+from mpdata.storage.store import Store
+
+
+def open_handle(store: Store, path: str) -> Any:
+    """A read-only handle of the kind that the path's suffix names."""
+    local = store.local_path(path)
+    if local and store.is_folder(path):  # An LMDB database is a folder.
+        return open_by_suffix(local)
+    stamp = store.stamp(path)
+    handle = open_by_suffix(local) if local else open_by_suffix(path, store.open(path))
+    kind = kind_of(handle)
+    if kind is None or not kind.tracks_changes:
+        with contextlib.suppress(AttributeError):  # An array in memory needs no file.
+            handle._mpdata_opened = store, path, stamp
+    return handle
+
+
+def has_changed(handle: object) -> bool:
+    """Whether the file of a handle from ``open_handle`` was rewritten, replaced or cut since.
+
+    HDF5 would give zeros for what is gone, and a map would kill the process.
+    """
+    try:
+        store, path, stamp = object.__getattribute__(handle, "_mpdata_opened")
+        return store.stamp(path) != stamp
+    except (AttributeError, FileNotFoundError):  # A deleted file keeps its content while open.
+        return False
+    except OSError:
+        return True

@@ -1,0 +1,105 @@
+"""The local file system.
+
+A read opens the file and closes it again. That costs about as much as checking that a kept
+handle's file is unchanged, and leaves nothing to evict, to inherit or to share between threads.
+"""
+
+import glob
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from stat import S_ISREG
+from typing import BinaryIO
+
+from mpdata.errors import ReadError, unreadable
+from mpdata.storage.paths import is_hidden
+from mpdata.storage.store import Range, Store, stamp_of
+
+# Not blocking, or a pipe that took the file's place would hang the open.
+FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
+_preadv = getattr(os, "preadv", None)  # Windows has none.
+
+
+class LocalStore(Store):
+    """It holds every path that no other store claims."""
+
+    def list(self, folder: str, above: tuple[str, ...] = ()) -> Iterator[str | ReadError]:
+        """Follows links unless they lead back up. A hidden folder is given without its files."""
+        real = os.path.realpath(folder)
+        try:
+            entries = [] if real in above else [*os.scandir(folder)]
+        except OSError as error:
+            yield unreadable(folder, error)
+            return
+        for entry in entries:
+            # is_dir() needs no system call, but raises for a link to itself.
+            is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+            if is_folder and not is_hidden(entry.name):
+                yield from self.list(entry.path, (*above, real))
+            else:
+                yield entry.path
+
+    def stat(self, path: str) -> tuple[int, int]:
+        return _size_and_version(path, os.stat(path))
+
+    def open(self, path: str) -> BinaryIO:
+        return open(path, "rb")
+
+    def local_path(self, path: str) -> str:
+        return path
+
+    def is_folder(self, path: str) -> bool:
+        return os.path.isdir(path)
+
+    def is_file(self, path: str) -> bool:
+        return os.path.isfile(path)
+
+    def exists(self, path: str) -> bool:
+        return os.path.lexists(path)
+
+    def glob(self, pattern: str) -> Iterable[str]:
+        matches = set(map(os.path.abspath, glob.glob(pattern, recursive=True)))
+        return (match for match in matches if not os.path.isdir(match))
+
+    def read(self, path: str, stamp: int | None, limit: int) -> bytes | None:
+        fd = os.open(path, FLAGS)
+        try:
+            if (size := _size_and_version(path, os.fstat(fd))[0]) > limit:
+                return None
+            data = os.read(fd, size)
+            while len(data) < size and (more := os.read(fd, size - len(data))):
+                data += more
+            self._check_open(path, fd, stamp)
+            return data
+        finally:
+            os.close(fd)
+
+    def read_ranges(
+        self, path: str, ranges: Sequence[Range], stamp: int | None, file: BinaryIO | None = None
+    ) -> None:
+        fd = os.open(path, FLAGS) if file is None else file.fileno()
+        try:
+            for offset, array in ranges:
+                # One call usually fills the array. Otherwise the general way goes on, or says why.
+                if _preadv is None or _preadv(fd, (array,), offset) < array.nbytes:
+                    _size_and_version(path, os.fstat(fd))
+                    with open(fd, "rb", buffering=0, closefd=False) as stream:
+                        return super().read_ranges(path, ranges, stamp, stream)
+            self._check_open(path, fd, stamp)
+        finally:
+            if file is None:
+                os.close(fd)
+
+    def _check_open(self, path: str, fd: int, stamp: int | None) -> None:
+        """``check``, but quicker. A file with no link left was deleted or replaced."""
+        status = os.fstat(fd)
+        if stamp_of(status.st_size, status.st_mtime_ns) != stamp or not status.st_nlink:
+            self.check(path, stamp)
+
+
+LOCAL = LocalStore()
+
+
+def _size_and_version(path: str, status: os.stat_result) -> tuple[int, int]:
+    if not S_ISREG(status.st_mode):  # Reading a pipe would hang.
+        raise unreadable(path, "it is not a regular file")
+    return status.st_size, status.st_mtime_ns

@@ -1,0 +1,59 @@
+"""Paths as text. A path is either local or a URL such as ``scheme://folder/file``."""
+
+import os
+import posixpath
+import re
+
+AnyPath = str | os.PathLike[str]
+
+
+def is_url(path: str) -> bool:
+    return "://" in path and re.match(r"[A-Za-z][\w+.-]+://", path) is not None
+
+
+def join(folder: str, name: str) -> str:
+    return name if is_url(name) else os.path.join(folder, name)
+
+
+def absolute(name: AnyPath, folder: str = "") -> str:
+    """The normal form of a path that starts from ``folder``, or from the working directory."""
+    path = join(folder, os.fspath(name))
+    if not is_url(path):
+        return os.path.abspath(path)
+    scheme, _, rest = path.replace(os.sep, "/").partition("://")
+    return f"{scheme}://{posixpath.normpath(rest)}"
+
+
+def physical(name: str, prefix: str) -> str:
+    """Like ``absolute``, but ``..`` after a link leads to the parent of the link's target.
+
+    ``prefix`` is an absolute folder that ends in a separator.
+    """
+    if "://" in name or "://" in prefix:
+        return absolute(name, prefix)
+    # os.path.join would double the time for each row of a large list.
+    path = prefix + name if os.sep == "/" and name[:1] != "/" else os.path.join(prefix, name)
+    if ".." in path and "\0" not in path:
+        head, dots, tail = path.replace("/", os.sep).rpartition(f"{os.sep}..{os.sep}")
+        path = os.path.realpath(head + dots) + os.sep + tail if dots else path
+    return os.path.normpath(path)
+
+
+def as_prefix(folder: str) -> str:
+    """The text that the paths of all files in a folder start with."""
+    return folder.removesuffix("/") + "/" if is_url(folder) else os.path.join(folder, "")
+
+
+def stem(path: str) -> str:
+    return os.path.splitext(os.path.basename(path))[0]
+
+
+def is_hidden(name: str) -> bool:
+    """Whether any part of a relative path is one that people do not see as their data."""
+    return re.search(r"(^|/)(\.(?!\.?/)|__MACOSX(/|$))", name.replace(os.sep, "/")) is not None
+
+
+def natural_order(text: str) -> tuple[list[int | str], str]:
+    """A sort key that puts ``arr_2`` before ``arr_10``, and is the same on every system."""
+    pieces = re.split(r"([0-9]+)", text.replace(os.sep, "\0"))
+    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], text

@@ -1,0 +1,129 @@
+"""The ``Store`` seam: one kind of place that holds files."""
+
+import contextlib
+import fnmatch
+import re
+from collections.abc import Iterable, Sequence
+from typing import BinaryIO, Protocol
+
+import numpy as np
+
+from mpdata.errors import ReadError, unreadable
+from mpdata.plugins import Registry
+from mpdata.storage.paths import is_hidden
+
+CUT_SHORT = "the file ends before its data does"
+
+# An offset in a file, and the contiguous array to fill with the bytes that lie there.
+Range = tuple[int, np.ndarray]
+
+
+class Store(Protocol):
+    """A place that holds files, such as the local disk or a zip.
+
+    A new store subclasses this, is decorated with ``@STORES.register``, and implements ``list``,
+    ``stat``, ``open`` and one of ``for_url`` and ``for_archive``. The other methods work through
+    those, and a store overrides them where it has a quicker way.
+
+    Methods take absolute paths, and raise ``FileNotFoundError`` for a missing file. A store is
+    pickled with its dataset and used by several threads, so it must keep no open handle itself.
+    """
+
+    prefix: str = ""  # Every path in this store starts with it.
+
+    @classmethod
+    def for_url(cls, url: str) -> "Store | None":
+        """The store that holds this URL, or None if the URL is of another kind."""
+        return None
+
+    @classmethod
+    def for_archive(cls, outer: "Store", path: str) -> "Store | None":
+        """The store of the members of this file, or None if the file is of another kind."""
+        return None
+
+    def list(self, folder: str) -> Iterable[str | ReadError]:
+        """Every file under a folder, at any depth, and an error for each unreadable subfolder."""
+
+    def stat(self, path: str) -> tuple[int, int]:
+        """A file's size, and a version number that changes when the file is written."""
+
+    def open(self, path: str) -> BinaryIO:
+        """A new, seekable stream, which the caller closes."""
+
+    def local_path(self, path: str) -> str | None:
+        """A path that other libraries can open themselves, if the file has one."""
+        return None
+
+    def is_file(self, path: str) -> bool:
+        with contextlib.suppress(OSError, ValueError):
+            return self.stat(path)[0] >= 0
+        return False
+
+    def is_folder(self, path: str) -> bool:
+        return any(isinstance(file, str) for file in self.list(path))
+
+    def exists(self, path: str) -> bool:
+        return self.is_file(path) or self.is_folder(path)
+
+    def glob(self, pattern: str) -> Iterable[str]:
+        """The files that match a pattern, in which ``**`` stands for any number of folders."""
+        folder = re.split(r"[*?[]", pattern)[0].rpartition("/")[0]
+        files = (file for file in self.list(folder) if isinstance(file, str))
+        files = (file for file in files if not is_hidden(file[len(folder) :]))
+        return (file for file in files if _matches(file.split("/"), pattern.split("/")))
+
+    def stamp(self, path: str) -> int:
+        """A number that changes when the file does. An empty file is refused."""
+        size, version = self.stat(path)
+        if size == 0:
+            raise unreadable(path, "the file is empty")
+        return stamp_of(size, version)
+
+    def check(self, path: str, stamp: int | None) -> None:
+        """Refuse a file that no longer has this stamp. None stands for any stamp."""
+        if stamp is not None and self.stamp(path) != stamp:
+            raise unreadable(path, "it changed after the dataset was made. Make it anew.")
+
+    def read(self, path: str, stamp: int | None, limit: int) -> bytes | None:
+        """The whole file, or None if it has more than ``limit`` bytes."""
+        if (size := self.stat(path)[0]) > limit:
+            return None
+        with self.open(path) as file:
+            data = file.read(size)
+        self.check(path, stamp)  # After the read, so that a change in the middle of it counts.
+        return data
+
+    def read_ranges(
+        self, path: str, ranges: Sequence[Range], stamp: int | None, file: BinaryIO | None = None
+    ) -> None:
+        """Fill each array from its offset. Pass ``file`` if you keep the file open."""
+        with self.open(path) if file is None else contextlib.nullcontext(file) as stream:
+            is_whole = all(fill(stream, *each) for each in ranges)
+        self.check(path, stamp)
+        if not is_whole:
+            raise unreadable(path, CUT_SHORT)
+
+
+STORES: Registry[Store] = Registry(__package__)
+
+
+def stamp_of(size: int, version: int) -> int:
+    """Pickled datasets and index caches hold these numbers, so the formula must not change."""
+    return (version + size * 0x9E3779B97F4A7C15) & (2**63 - 1)
+
+
+def fill(file: BinaryIO, offset: int, array: np.ndarray) -> bool:
+    """Fill an array from an offset of a stream. Returns False if the stream ends first."""
+    target = array.reshape(-1).view(np.uint8).data
+    file.seek(offset)
+    while target and (count := file.readinto(target)):  # type: ignore[attr-defined]
+        target = target[count:]
+    return not target
+
+
+def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    if pattern and pattern[0] == "**":
+        return any(_matches(parts[n:], pattern[1:]) for n in range(len(parts) + 1))
+    if not parts or not pattern:
+        return not parts and not pattern
+    return fnmatch.fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
