@@ -37,7 +37,7 @@ def batch_source(dataset: object) -> object:
     return batch_source(*members(dataset)) if type(dataset) is Subset else dataset
 
 
-def reachable(dataset: object) -> list[object]:
+def reachable(dataset: object) -> list[Any]:
     """The dataset and every ``Dataset`` that it holds, through users' own wrappers too."""
     queue, seen = [dataset], {id(dataset)}
     for holder in queue:

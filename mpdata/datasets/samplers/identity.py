@@ -1,21 +1,18 @@
 """Batches of P identities by K images, for triplet and other metric losses."""
 
 import bisect
-import sys
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import torch.distributed as dist
-from torch.utils.data import Sampler
 
 from mpdata.datasets.images.ids import UNLABELLED
+from mpdata.datasets.samplers.base import EpochSampler
 from mpdata.datasets.wrappers import per_item
 from mpdata.errors import ArgumentError, whole_number
 from mpdata.process.records.table import Records
 
 
-class IdentitySampler(Sampler[list[int]]):
+class IdentitySampler(EpochSampler):
     """A ``batch_sampler`` whose batches hold ``instances`` images each of different identities.
 
     Its length is exact and the same in every epoch. Its order depends on the seed and the epoch
@@ -28,16 +25,26 @@ class IdentitySampler(Sampler[list[int]]):
         batch_size: The images in a batch on one rank: a multiple of ``instances``.
         instances: The images of each identity in a batch. One that has fewer repeats some.
         seed: The same on every rank.
+        shard: ``(rank, ranks)``, to take that share whatever ``torch.distributed`` says.
 
     Attributes:
         epoch: What ``set_epoch`` was last given, at first 0.
     """
 
-    def __init__(self, dataset: Any, batch_size: int, instances: int = 4, *, seed: int = 0) -> None:
+    _too_few = "images for only {} batches. Lower batch_size."
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int,
+        instances: int = 4,
+        *,
+        seed: int = 0,
+        shard: tuple[int, int] | None = None,
+    ) -> None:
         self.batch_size = whole_number("batch_size", batch_size)
         self.instances = whole_number("instances", instances)
-        self.seed = whole_number("seed", seed, minimum=0)
-        self.epoch = 0
+        super().__init__(seed, shard)
         self._width, rest = divmod(self.batch_size, self.instances)
         if rest:
             raise ArgumentError(
@@ -64,65 +71,37 @@ class IdentitySampler(Sampler[list[int]]):
         )
         self._groups = np.minimum(groups, self._batches)
 
-    def set_epoch(self, epoch: int) -> None:
-        """Set the epoch that the next pass's order depends on."""
-        self.epoch = whole_number("epoch", epoch, minimum=0)
+    def _count_batches(self) -> int:
+        return self._batches
 
-    @property
-    def sampler(self) -> "IdentitySampler":
-        """Itself. Lightning and Accelerate look for ``set_epoch`` on a batch sampler's sampler."""
-        return self
-
-    def __len__(self) -> int:
-        return len(self._share())
-
-    def __iter__(self) -> Iterator[list[int]]:
-        rng = np.random.default_rng([self.seed, self.epoch])
-        identities, turns = self._deal(rng)
+    def _make_batches(self, rng: np.random.Generator) -> np.ndarray:
+        identities, group_numbers = self._assign_groups(rng)
         shuffled = self._indices[np.lexsort((rng.random(len(self._indices)), self._identities))]
         starts = np.cumsum(self._counts) - self._counts
-        nth = turns[..., None] * self.instances + np.arange(self.instances)
+        nth = group_numbers[..., None] * self.instances + np.arange(self.instances)
         places = starts[identities, None] + nth % self._counts[identities, None]
-        batches = shuffled[places].reshape(self._batches, self.batch_size)
-        return (batches[at].tolist() for at in self._share())
+        return shuffled[places].reshape(self._batches, self.batch_size)
 
-    def _share(self) -> range:
-        """This rank's batches. Asked each time, as the process group may start after __init__."""
-        joined = dist.is_available() and dist.is_initialized()
-        rank, ranks = (dist.get_rank(), dist.get_world_size()) if joined else (0, 1)
-        if self._batches < ranks:
-            raise ArgumentError(
-                f"There are {ranks} ranks, but images for only {self._batches} batches. "
-                "Lower batch_size."
-            )
-        dealt = range(self._batches - self._batches % ranks)
-        # Accelerate's wrapper takes a rank's share of what it gets, and leaves no mark on what it
-        # wraps. A share of a share would drop most batches, so the caller has to be looked at.
-        if ranks > 1 and sys._getframe(2).f_globals.get("__name__") == "accelerate.data_loader":
-            return dealt
-        return dealt[rank::ranks]
-
-    def _deal(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """For each batch and seat in it, an identity and which of its groups sits there."""
+    def _assign_groups(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Two ``[batches, width]`` tables: an identity, and which of its groups goes there."""
         order = rng.permutation(len(self._groups))
-        line = np.repeat(order, self._groups[order])
-        turns = np.arange(len(line)) - np.repeat(
-            np.cumsum(self._groups[order]) - self._groups[order], self._groups[order]
-        )
-        kept = np.sort(rng.permutation(len(line))[: self._batches * self._width])
-        # Each stretch of the line fills one seat in all batches, so only an identity that runs
-        # on into the next stretch could meet itself.
-        stretches = kept.reshape(self._width, self._batches)
-        seats = np.empty_like(stretches)
-        for seat, stretch in enumerate(stretches):
+        counts = self._groups[order]
+        owners = np.repeat(order, counts)  # the identity of each group
+        group_numbers = np.arange(len(owners)) - np.repeat(np.cumsum(counts) - counts, counts)
+        kept = np.sort(rng.permutation(len(owners))[: self._batches * self._width])
+        # Each run of groups fills one column of all batches. Only an identity that continues
+        # into the next run could appear twice in a batch, so it gets batches that lack it.
+        runs = kept.reshape(self._width, self._batches)
+        columns = np.empty_like(runs)
+        for column, run in enumerate(runs):
             batches = rng.permutation(self._batches)
-            if seat:
-                first = line[stretch[0]]
-                free = line[seats[seat - 1, batches]] != first
-                own = np.flatnonzero(free)[: np.count_nonzero(line[stretch] == first)]
+            if column:
+                first = owners[run[0]]
+                free = owners[columns[column - 1, batches]] != first
+                own = np.flatnonzero(free)[: np.count_nonzero(owners[run] == first)]
                 batches = np.concatenate([batches[own], rng.permutation(np.delete(batches, own))])
-            seats[seat, batches] = stretch
-        return line[seats.T], turns[seats.T]
+            columns[column, batches] = run
+        return owners[columns.T], group_numbers[columns.T]
 
 
 def _pids(dataset: Any) -> np.ndarray:

@@ -1,0 +1,87 @@
+"""The base of batch samplers whose order depends only on a seed and the epoch."""
+
+import abc
+import sys
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch.distributed as dist
+from torch.utils.data import Sampler
+
+from mpdata.errors import ArgumentError, whole_number
+
+
+class EpochSampler(Sampler[list[int]], abc.ABC):
+    """Gives each rank an equal, disjoint share of an epoch's batches, with an exact ``len``.
+
+    Subclasses must implement ``_make_batches``. One that knows the number of batches without
+    making them can also override ``_count_batches``.
+
+    Args:
+        seed: The same on every rank.
+        shard: ``(rank, ranks)``, or None to follow ``torch.distributed``.
+    """
+
+    shard: tuple[int, int] | None = None  # Samplers pickled by release 0.1 have no such attribute.
+    _counted: tuple[tuple[int, int], int] | None = None  # (seed, epoch) and its number of batches
+    _too_few = "data for only {} batches. Use smaller batches."
+
+    def __init__(self, seed: int = 0, shard: tuple[int, int] | None = None) -> None:
+        self.seed = whole_number("seed", seed, minimum=0)
+        self.epoch = 0
+        self.shard = None if shard is None else _checked_shard(shard)
+
+    @abc.abstractmethod
+    def _make_batches(self, rng: np.random.Generator) -> Sequence[Sequence[int]] | np.ndarray:
+        """The batches of all ranks for one epoch. All randomness must come from ``rng``."""
+
+    def _count_batches(self) -> int:
+        """The number of batches of all ranks. Trainers ask often, so it is counted once."""
+        key = self.seed, self.epoch
+        if self._counted is None or self._counted[0] != key:
+            self._counted = key, len(self._make_batches(np.random.default_rng(key)))
+        return self._counted[1]
+
+    def set_epoch(self, epoch: int) -> None:
+        """Set the epoch that the next pass's order depends on."""
+        self.epoch = whole_number("epoch", epoch, minimum=0)
+
+    @property
+    def sampler(self) -> "EpochSampler":
+        """Itself. Lightning and Accelerate look for ``set_epoch`` on a batch sampler's sampler."""
+        return self
+
+    def __len__(self) -> int:
+        return len(self._share(self._count_batches()))
+
+    def __iter__(self) -> Iterator[list[int]]:
+        batches = self._make_batches(np.random.default_rng([self.seed, self.epoch]))
+        return (np.asarray(batches[at]).tolist() for at in self._share(len(batches)))
+
+    def _share(self, count: int) -> range:
+        """The positions of this rank's batches. The process group may start after ``__init__``."""
+        rank, ranks = self.shard or distributed_shard()
+        if count < ranks:
+            raise ArgumentError(f"There are {ranks} ranks, but {self._too_few.format(count)}")
+        usable = range(count - count % ranks)
+        # Accelerate's wrapper takes a rank's share itself, and does not mark the sampler that it
+        # wraps. Sharing twice would drop most batches, so the caller's module is checked.
+        is_automatic = ranks > 1 and self.shard is None
+        if is_automatic and sys._getframe(2).f_globals.get("__name__") == "accelerate.data_loader":
+            return usable
+        return usable[rank::ranks]
+
+
+def distributed_shard() -> tuple[int, int]:
+    """This process's ``(rank, ranks)``, which is ``(0, 1)`` outside a process group."""
+    joined = dist.is_available() and dist.is_initialized()
+    return (dist.get_rank(), dist.get_world_size()) if joined else (0, 1)
+
+
+def _checked_shard(shard: object) -> tuple[int, int]:
+    if not isinstance(shard, tuple | list) or len(shard) != 2:
+        raise ArgumentError(f"shard must be (rank, ranks), such as (0, 4), or None, not {shard!r}.")
+    rank, ranks = whole_number("shard's rank", shard[0], 0), whole_number("shard's ranks", shard[1])
+    if rank >= ranks:
+        raise ArgumentError(f"shard={shard!r} needs a rank from 0 to {ranks - 1}.")
+    return rank, ranks
