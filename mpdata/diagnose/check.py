@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 from mpdata.diagnose.faults import CheckReport, Fault, findings, joined
-from mpdata.diagnose.inspect import costs
 from mpdata.diagnose.target import CheckTarget
 from mpdata.diagnose.trial import comparisons, runs, sandbox
 from mpdata.diagnose.trial.runs import Baseline, TrialEpoch
 from mpdata.diagnose.trial.sandbox import Outcome
 from mpdata.errors import ArgumentError, TransferError
+from mpdata.process.culprits import Explanation
 from mpdata.report.findings import ERROR, NOTE, WARNING
 
 T = TypeVar("T")
@@ -50,11 +50,8 @@ def examine(target: CheckTarget, timeout: float) -> CheckReport:
     faults = list(_unguarded(target))
     try:
         (alone,) = sandbox.run(target, [runs.without_workers], timeout)
-    except TransferError as error:  # where the copy is not a fork
-        message, _, fix = str(error).removeprefix("loader.").partition("\n")
-        where = message.partition(" (")[0]
-        faults.append(Fault("MP203", where, message.rstrip("."), methods=target.methods, fix=fix))
-        return _report(target, faults)
+    except TransferError as error:  # The sandbox gets a pickled copy where it cannot be forked.
+        return _report(target, [*faults, _not_copied(target, error)])
     faults += _all(Fault, alone)
     stopped = list(_stopped(alone, "With no workers, the read", timeout))
     base = next(iter(_all(Baseline, alone)), None)
@@ -88,6 +85,15 @@ def _unguarded(target: CheckTarget) -> Iterator[Fault]:
         yield Fault("MP205", "__main__", message, severity, target.pickling, place=place)
 
 
+def _not_copied(target: CheckTarget, error: TransferError) -> Fault:
+    # An error about no value in particular, such as a full disk, has no explanation.
+    headline, _, advice = str(error).partition("\n")
+    general = Explanation("dataset", headline.rstrip("."), advice)
+    path, problem, fix = getattr(error, "explanation", general)
+    where, message = path.removeprefix("loader."), problem.removeprefix("loader.")
+    return Fault("MP203", where, message, methods=target.methods, fix=fix)
+
+
 def _stopped(outcome: Outcome, who: str, timeout: float) -> Iterator[Fault]:
     if outcome.hung:
         message = f"{who} gave nothing for {timeout:g} seconds"
@@ -116,7 +122,7 @@ def _judge(
     passes = _all(TrialEpoch, outcome)
     yield from _all(Fault, outcome)
     yield from _stopped(outcome, "A worker" if outcome.hung else "The workers' parent", timeout)
-    yield from comparisons.stuck_items(passes)
+    yield from [step.unsendable for done in passes for step in done.steps if step.unsendable][:1]
     yield from comparisons.repeated_draws(target, base, passes)
     if target.is_iterable:
         yield from comparisons.wrong_rows(target, base, passes)
@@ -134,9 +140,7 @@ def _report(
     if target.workers == 0:
         faults = [_if_workers_were_on(fault) for fault in faults]
     pickled = base.pickle_bytes if base and base.is_picklable else None
-    shared = None
-    if base and base.passes:
-        shared = costs.shared_memory_needed(target, base.passes[0].steps)
+    shared = base.shared_memory_bytes if base else None
     return CheckReport(findings([*faults, *always], target.place()), tried, pickled, shared)
 
 

@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 import torch.utils.data
 
 from mpdata.loader import epochs, position
-from mpdata.loader.position import Order, Position
+from mpdata.loader.position import Position, State, TrackedSampler
 from mpdata.loader.starting import starting
 from mpdata.loader.worker_setup import SetupAttribute, WorkerSetup
+from mpdata.process import private
 from mpdata.process.locks import process_lock
 
 T = TypeVar("T", covariant=True)
@@ -25,7 +26,7 @@ DATA_PIPES = tuple(
 
 
 class DataLoader(torch.utils.data.DataLoader[T]):
-    """torch's ``DataLoader``, with the same arguments and batches, whose workers just work.
+    """A drop-in replacement for ``torch.utils.data.DataLoader``, with the same batches.
 
     Any dataset gets the guarantees of ``worker_safe``, and so do ``collate_fn`` and
     ``worker_init_fn``. A script needs no main guard. Batches travel in shared buffers that are
@@ -36,19 +37,19 @@ class DataLoader(torch.utils.data.DataLoader[T]):
     """
 
     _passes = 0
-    _marked: Sequence[Any] = ()  # the samplers themselves: Lightning copies this to a new loader
-    _position: Position | None = None  # of the pass that moved last
-    _loaded: dict[str, Any] | None = None
-    _persistent: tuple[WorkerSetup, Order] | None = None
+    _marked: Sequence[object] = ()  # Samplers, not a flag: Lightning copies it to new loaders.
+    _position: Position | None = None  # of the pass that was advanced last
+    _loaded: State | None = None
+    _persistent: tuple[WorkerSetup, TrackedSampler] | None = None
 
     def __iter__(self) -> Any:
         resumes = self._loaded is not None
-        if self._iterator is None:
-            # Lightning ends persistent workers so. New ones must not get the old ones' buffers.
+        if not private.has_persistent_workers(self):
+            # Lightning can end persistent workers. New ones must not get the old ones' buffers.
             self._persistent = None
         self._position = where = self._begin_pass()
         sampler = "sampler" if self.batch_sampler is None else "batch_sampler"
-        order = Order(getattr(self, sampler), where)
+        order = TrackedSampler(getattr(self, sampler), where)
         parts: dict[str, Any] = {}
         pinned = None
         with contextlib.ExitStack() as stack:
@@ -67,7 +68,7 @@ class DataLoader(torch.utils.data.DataLoader[T]):
                 parts = {"worker_init_fn": setup, "collate_fn": SetupAttribute(setup, "collate")}
                 if method == "fork":
                     parts["collate_fn"] = setup.collate
-                elif not isinstance(self.dataset, DATA_PIPES):  # torch looks at those
+                elif not isinstance(self.dataset, DATA_PIPES):  # Torch inspects a DataPipe.
                     parts["dataset"] = SetupAttribute(setup, "dataset")
             if resumes and where.batches:
                 stack.enter_context(position.global_generators_kept())
@@ -78,16 +79,19 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         return LoaderIterator(self, batches, where, pinned)
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the current pass stands, for a checkpoint. It follows torchdata's protocol."""
+        """How far the current pass has got, for a checkpoint. It follows torchdata's protocol."""
         length = None
         with contextlib.suppress(TypeError, NotImplementedError):  # a sampler need have none
-            length = len(self.sampler if self.batch_sampler is None else self.batch_sampler)  # type: ignore[arg-type]
+            length = len(self._top_sampler())
         return dict(self._loaded or (self._position or Position(0, [])).state(length))
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Have the next pass go on from a saved one, with any number of workers."""
-        self._loaded = position.checked(state_dict)
+        self._loaded = position.checked_state(state_dict)
         self._marked = epochs.mark(self, self._marked)
+
+    def _top_sampler(self) -> Any:
+        return self.sampler if self.batch_sampler is None else self.batch_sampler
 
     def _begin_pass(self) -> Position:
         self._marked = epochs.mark(self, self._marked)
@@ -104,23 +108,25 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         epochs.advance(self, epoch, chosen)
         self._passes += 1
         where = Position(epoch, generators, saved)
-        if had_begun and self.persistent_workers:  # torch draws their seed once, and it has
+        if had_begun and self.persistent_workers:  # They are seeded only on the first pass.
             where.start_here()
         return where
 
-    def _still_to_do(self, saved: Any, wanted: int | None, generators: list[Any]) -> Any:
+    def _still_to_do(
+        self, saved: State, wanted: int | None, generators: list[torch.Generator]
+    ) -> State | None:
         """The saved state if this pass is to go on with it, or else None."""
-        sampler = self.sampler if self.batch_sampler is None else self.batch_sampler
         is_stream = isinstance(self.dataset, torch.utils.data.IterableDataset)
         # A trainer that counts batches never sees the end of a pass.
         at_end = saved["batches"] == saved["length"]
         if saved["finished"] or (at_end if wanted is None else wanted != saved["epoch"]):
             self._passes += 1
-            if generators and not is_stream:  # they must stand where that pass left them
+            if generators and not is_stream:  # Advance them as the saved pass did.
                 whole = Position(0, generators, {**saved, "checksum": None})
                 rest = None if saved["finished"] or at_end else 1  # a sampler may be endless
                 with position.global_generators_kept():
-                    collections.deque(itertools.islice(whole.indices(sampler), rest), maxlen=0)
+                    indices = whole.indices(self._top_sampler())
+                    collections.deque(itertools.islice(indices, rest), maxlen=0)
             return None
         if is_stream or not getattr(self, "in_order", True):
             if saved["batches"]:
@@ -131,7 +137,7 @@ class DataLoader(torch.utils.data.DataLoader[T]):
 
     @contextlib.contextmanager
     def _replaced(self, parts: dict[str, Any]) -> Iterator[None]:
-        """Torch reads these as a pass starts. At any other time they are the user's own."""
+        """Replace attributes of the loader only while torch reads them to start a pass."""
         own = {name: vars(self)[name] for name in parts}
         vars(self).update(parts)
         try:
@@ -161,11 +167,10 @@ class LoaderIterator:
             self._where.is_finished = True
             raise
         except Exception as error:
-            self._failed += not str(error).startswith(
-                "DataLoader timed out"
-            )  # that one still comes
+            # A timed-out batch is delivered later, so it does not count as failed.
+            self._failed += not str(error).startswith("DataLoader timed out")
             raise
-        # A batch that failed is behind us once the user goes on. Until then a new run retries it.
+        # A failed batch counts only once a later one arrives. Until then, resuming retries it.
         self._where.batches += 1 + self._failed
         self._failed = 0
         return batch

@@ -1,24 +1,24 @@
-"""The parent's side of the transport: lend a worker's slot for as long as anything can see it."""
+"""The parent's side of the transport: keep a worker's slot busy while its batch is in use."""
 
-import io
+import functools
 import itertools
 import mmap
 import os
-import pickle
 import select
 import threading
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, UntypedStorage
 
 from mpdata.process.locks import process_lock
+from mpdata.process.pickler import Unpickler
 from mpdata.process.shared import SharedFile
 
 HEADER = 64
-# Beyond these, a batch is copied out, so that one who keeps batches uses ordinary memory.
+# Beyond these, a batch is copied out, so that a loop that keeps batches uses ordinary memory.
 BATCHES_HELD_PER_WORKER = 3
 MAPS_HELD_AFTER_THEIR_PASS = 16
 
@@ -28,13 +28,13 @@ Place = bytes | tuple[int, int, int, int]
 _channels: "weakref.WeakValueDictionary[int, Channel]" = weakref.WeakValueDictionary()
 _numbers = itertools.count()
 _leases: set["Lease"] = set()
-# For each forked child that may still look at a batch: a pipe that ends with it, and the leases.
+# The leases of each forked child, keyed by a pipe that closes when that child ends.
 _children: dict[int, list["Lease"]] = {}
 _local = threading.local()
 
 
 class Channel:
-    """One worker's file."""
+    """The shared file through which one worker sends its batches."""
 
     def __init__(self, in_flight: int) -> None:
         if not next(_numbers) and hasattr(os, "register_at_fork"):
@@ -78,7 +78,7 @@ class Lease:
 
 
 def receive(number: int, places: list[Place], pickled: bytes) -> Any:
-    """The batch of a worker's message."""
+    """Rebuild a batch as torch's queue unpickles a worker's message, before any pinning."""
     if _children:
         _forget_ended_children()
     channel, batch = _channels[number], next(_numbers)
@@ -91,47 +91,27 @@ def receive(number: int, places: list[Place], pickled: bytes) -> Any:
         region, start = channel.region(*place[:2]), place[2]
         array = np.frombuffer(region, np.uint8, place[3], start + HEADER)
         if lend:
-            # On the array, which the storage keeps alive: a tensor dies before its views do.
-            weakref.finalize(
-                array, Lease(number, batch, region, start).end, "parent"
-            ).atexit = False
+            # The storage keeps the array alive, whereas a tensor can die before its views do.
+            lease = Lease(number, batch, region, start)
+            weakref.finalize(array, lease.end, "parent").atexit = False
             storages.append(_storage(array))
         else:
             storages.append(_copy(array))
             region[start] = 0
-    return _Unpickler(pickled, storages).load()
+    return Unpickler(functools.partial(_tensor, storages)).unpack(pickled)
 
 
-def tensor(position: int, *layout: Any) -> Any:
-    """Stands in a message for a tensor. ``_Unpickler`` supplies the real one."""
-    raise pickle.UnpicklingError("This pickle is one part of a batch, and cannot load alone.")
+def _tensor(storages: list[UntypedStorage], at: int, dtype: torch.dtype, *layout: Any) -> Tensor:
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storages[at], *layout)
 
 
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, pickled: bytes, storages: list[Any]) -> None:
-        super().__init__(io.BytesIO(pickled))
-        self._storages = storages
-
-    def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name)
-        return _maker(self._storages) if found is tensor else found
-
-
-def _maker(storages: list[Any]) -> Callable[..., torch.Tensor]:
-    # Not a method: the unpickler's memo would hold it, and that cycle would hold the slots.
-    def make(position: int, dtype: torch.dtype, *layout: Any) -> torch.Tensor:
-        return torch.empty(0, dtype=dtype, device="cpu").set_(storages[position], *layout)
-
-    return make
-
-
-def _copy(array: np.ndarray) -> Any:
+def _copy(array: np.ndarray) -> UntypedStorage:
     owned = torch.empty(len(array), dtype=torch.uint8, device="cpu").numpy()  # torch's alignment
     owned[:] = array
     return _storage(owned)
 
 
-def _storage(array: np.ndarray) -> Any:
+def _storage(array: np.ndarray) -> UntypedStorage:
     storage: Any = torch.from_numpy(array).untyped_storage()
     # share_memory_() and queues move a storage to new memory, but not the arrays that view it.
     storage._mpdata_memory = array
@@ -141,28 +121,27 @@ def _storage(array: np.ndarray) -> Any:
 def _before_fork() -> None:
     """A child inherits every batch that is held now, and shares its memory with the worker."""
     _forget_ended_children()
-    leases = [lease for lease in _leases.copy() if "parent" in lease.viewers]
-    leases = [lease for lease in leases if lease.channel in _channels]
+    leases = [one for one in _leases.copy() if "parent" in one.viewers and one.channel in _channels]
     if leases:
         try:
-            ends, _local.lives = os.pipe()
+            read_end, _local.write_end = os.pipe()
         except OSError:
-            ends = -1  # then the slots are never used again
+            read_end = -1  # The child's end cannot be noticed, so its slots are never reused.
         for lease in leases:
-            lease.viewers.add(ends)
-        if ends >= 0:
-            _children[ends] = leases
+            lease.viewers.add(read_end)
+        if read_end >= 0:
+            _children[read_end] = leases
 
 
 def _after_fork() -> None:
-    if hasattr(_local, "lives"):
-        os.close(vars(_local).pop("lives"))
+    if hasattr(_local, "write_end"):
+        os.close(vars(_local).pop("write_end"))
 
 
 def _in_child() -> None:
     vars(_local).clear()  # the pipe stays open until this process ends
-    for ends in _children:
-        os.close(ends)
+    for read_end in _children:
+        os.close(read_end)
     _children.clear()
     _leases.clear()
 
@@ -170,9 +149,9 @@ def _in_child() -> None:
 def _forget_ended_children() -> None:
     with process_lock("children"):
         poll = select.poll()
-        for ends in list(_children):
-            poll.register(ends, select.POLLIN)
-        for ends, _ in poll.poll(0):
-            for lease in _children.pop(ends):
-                lease.end(ends)
-            os.close(ends)
+        for read_end in list(_children):
+            poll.register(read_end, select.POLLIN)
+        for read_end, _ in poll.poll(0):
+            for lease in _children.pop(read_end):
+                lease.end(read_end)
+            os.close(read_end)

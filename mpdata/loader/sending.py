@@ -22,10 +22,12 @@ import torch
 from mpdata.errors import TransferError
 from mpdata.loader import receiving
 from mpdata.loader.receiving import HEADER
+from mpdata.process import culprits
+from mpdata.process.pickler import outside
 from mpdata.process.shared import SharedFile
-from mpdata.process.walk import walk
+from mpdata.process.transfer import Reduced
 
-# Less than this is quicker through the pipe. Labels that the user keeps then hold no buffer.
+# Fewer bytes go quicker through the pipe, and labels that the user keeps then hold no slot.
 SMALL = 16 << 10
 FIRST_REGION = 16 << 20
 POPULATE_WRITE = 23
@@ -34,15 +36,15 @@ POPULATE_WRITE = 23
 class Slot:
     def __init__(self, region: mmap.mmap, region_start: int, start: int, size: int) -> None:
         self.region, self.region_start, self.start, self.size = region, region_start, start, size
-        self.array: Callable[[], Any] = lambda: None
+        self.array: Callable[[], np.ndarray | None] = lambda: None
 
     def is_free(self) -> bool:
-        # A collate_fn may keep a stacked tensor, so the worker has to let go as well.
+        # A collate_fn may keep a stacked tensor, so the worker must have dropped it too.
         return not self.region[self.start] and self.array() is None
 
 
 class Sender:
-    """One worker's slots."""
+    """Manages one worker's slots, and packs its batches into them."""
 
     def __init__(self, file: SharedFile, channel: int) -> None:
         self._file, self._channel = file, channel
@@ -52,13 +54,13 @@ class Sender:
         self._region_start = self._used = 0
         self._owner = os.getpid(), threading.get_ident()
 
-    def pack(self, batch: Any) -> "Message":
+    def pack(self, batch: object) -> Reduced:
         """The batch as a message. Pickling it here turns a failure into an error, not a hang."""
         file = io.BytesIO()
         pickler: Any = ForkingPickler(file)
         stock = pickler.dispatch_table[torch.Tensor]
         # Position and storage, by id: storages that begin at one address may differ in size.
-        storages: dict[int, tuple[int, Any]] = {}
+        storages: dict[int, tuple[int, torch.UntypedStorage]] = {}
 
         def reduce(tensor: torch.Tensor) -> Any:
             if not is_plain(tensor):
@@ -69,7 +71,7 @@ class Sender:
                 storage = tensor.untyped_storage()
             position, _ = storages.setdefault(id(storage), (len(storages), storage))
             layout = tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
-            return receiving.tensor, (position, tensor.dtype, *layout)
+            return outside, (position, tensor.dtype, *layout)
 
         pickler.dispatch_table[torch.Tensor] = reduce
         try:
@@ -77,9 +79,9 @@ class Sender:
         except Exception as error:
             raise TransferError(_explain(batch, error)) from error
         places = [self._place(storage) for _, storage in storages.values()]
-        return Message(self._channel, places, file.getvalue())
+        return Reduced(receiving.receive, (self._channel, places, file.getvalue()))
 
-    def _place(self, storage: Any) -> receiving.Place:
+    def _place(self, storage: torch.UntypedStorage) -> receiving.Place:
         size = storage.nbytes()
         slot = self._unsent.pop(storage.data_ptr(), None)
         if slot is None or slot.array() is None:
@@ -91,7 +93,7 @@ class Sender:
         return slot.region_start, len(slot.region), slot.start, size
 
     def take(self, size: int) -> torch.Tensor | None:
-        """The bytes of a free slot. None if they are few, or there is no room for a slot."""
+        """A free slot as a byte tensor, or None if the size is small or there is no room."""
         # The user's threads and forked children may collate too, and would take the same slot.
         if size < SMALL or self._owner != (os.getpid(), threading.get_ident()):
             return None
@@ -108,7 +110,7 @@ class Sender:
         return raw
 
     def _add_slot(self, size: int) -> Slot:
-        # In steps of up to a quarter, so that batches of varying length share slots.
+        # Round up by at most a quarter, so that batches of varying length share slots.
         size += -size % (1 << size.bit_length() - 3)
         if self._region is None or self._used + HEADER + size > len(self._region):
             # Each map costs a descriptor, so they double. Pages that are not used cost nothing.
@@ -128,18 +130,8 @@ class Sender:
         return slot
 
 
-class Message:
-    """Becomes the batch as torch's queue unpickles it, and so before any pinning."""
-
-    def __init__(self, channel: int, places: list[receiving.Place], pickled: bytes) -> None:
-        self.args = channel, places, pickled
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return receiving.receive, self.args
-
-
-def is_plain(value: Any) -> bool:
-    """Whether a tensor is nothing but strided bytes in host memory. Torch sends the others."""
+def is_plain(value: object) -> bool:
+    """Whether a tensor is nothing but strided bytes in host memory. Only these use slots."""
     return (
         type(value) is torch.Tensor
         and value.is_cpu
@@ -149,20 +141,12 @@ def is_plain(value: Any) -> bool:
     )
 
 
-def _explain(batch: Any, error: Exception) -> str:
-    where = "batch"
-    for path, value in walk(batch, "batch"):
-        if path.startswith(where) and not isinstance(value, torch.Tensor):
-            try:
-                _Trial(io.BytesIO()).dump(value)
-            except Exception:
-                where = path
+def _explain(batch: object, error: Exception) -> str:
+    def fails(value: object) -> bool:
+        return not isinstance(value, torch.Tensor) and bool(culprits.queue_error(value, is_plain))
+
+    where, _ = culprits.innermost(batch, "batch", fails)
     return (
         f"{where} cannot leave the worker: {error}\nReturn tensors, arrays and plain values, "
         "or objects of a class that is defined at the top of a module."
     )
-
-
-class _Trial(ForkingPickler):
-    def persistent_id(self, value: Any) -> Any:
-        return 0 if is_plain(value) else None

@@ -1,7 +1,7 @@
 """Stack tensors straight into a worker's slots.
 
-Torch makes all items and then stacks them, by when they have left the CPU's cache. Here each large
-value is copied to its row as soon as it is made, and the next item reuses its memory.
+Torch makes all items and then stacks them, by which time they have left the CPU's cache. Here each
+large value is copied to its row as soon as it is made, and the next item reuses its memory.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +13,8 @@ import torch
 from mpdata.loader.sending import Sender, is_plain
 
 WORTH_MOVING = 1 << 20  # bytes in a batch; less stays in the cache anyway
-WIDEST = 64  # a longer container holds plain values
+LONGEST_CONTAINER = 64  # Longer containers are assumed to hold plain values, and are not searched.
+Keys = tuple[Any, ...]  # the subscripts that lead to a value inside an item
 
 
 class Stacker:
@@ -32,7 +33,7 @@ class Stacker:
             rows = range(start, start + filled.nbytes, size)
             if [is_plain(value) and value.data_ptr() for value in batch] == list(rows):
                 return filled
-        return torch.stack(list(batch), out=self._room_for(first, len(batch)))
+        return torch.stack(list(batch), out=self._empty_batch(first, len(batch)))
 
     def fetch(self, dataset: Any, indices: Sequence[Any], collate: Callable[..., Any]) -> Any:
         """``collate([dataset[i] for i in indices])``, where ``collate`` is the default."""
@@ -42,7 +43,7 @@ class Stacker:
             item = dataset[index]
             if row == 0:
                 found = _large_values(item, (), WORTH_MOVING // len(indices))
-                targets = [(keys, self._room_for(value, len(indices))) for keys, value in found]
+                targets = [(keys, self._empty_batch(value, len(indices))) for keys, value in found]
             for keys, target in targets:
                 item = _moved(item, keys, target[row])
             items.append(item)
@@ -52,7 +53,7 @@ class Stacker:
         finally:
             self._filled = {}
 
-    def _room_for(self, first: torch.Tensor, count: int) -> torch.Tensor:
+    def _empty_batch(self, first: torch.Tensor, count: int) -> torch.Tensor:
         shape = (count, *first.shape)
         raw = self._sender.take(first.nbytes * count)
         return first.new_empty(shape) if raw is None else raw.view(first.dtype).view(shape)
@@ -67,15 +68,15 @@ def _as_tensor(value: Any) -> torch.Tensor | None:
     return value if is_plain(value) else None
 
 
-def _large_values(value: Any, keys: tuple[Any, ...], least: int) -> Iterator[tuple[Any, Any]]:
-    if type(value) in (dict, list, tuple) and len(value) <= WIDEST:
+def _large_values(value: Any, keys: Keys, least: int) -> Iterator[tuple[Keys, torch.Tensor]]:
+    if type(value) in (dict, list, tuple) and len(value) <= LONGEST_CONTAINER:
         for key, inner in value.items() if type(value) is dict else enumerate(value):
             yield from _large_values(inner, (*keys, key), least)
     elif (tensor := _as_tensor(value)) is not None and tensor.nbytes > max(least, 1024):
         yield keys, tensor
 
 
-def _moved(value: Any, keys: tuple[Any, ...], row: torch.Tensor) -> Any:
+def _moved(value: Any, keys: Keys, row: torch.Tensor) -> Any:
     """A copy of the item with ``row`` in that place, or the item if it is unlike the first."""
     if not keys:
         tensor = _as_tensor(value)

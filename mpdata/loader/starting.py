@@ -1,4 +1,4 @@
-"""What a process that is not forked imports as it starts."""
+"""Control what a process that is not forked imports as it starts."""
 
 import contextlib
 import multiprocessing
@@ -27,7 +27,7 @@ def starting(method: str) -> Iterator[None]:
         names.pop("mpdata.__main__", None)
         multiprocessing.set_forkserver_preload(list(names))
     main = sys.modules["__main__"]
-    # Once is enough: importing the script for a later, guarded loader would run this one too.
+    # The flag stays set: importing the script for a later, guarded loader would run this one too.
     is_unguarded = is_unguarded or unguarded_at() is not None
     if method == "fork" or not is_unguarded:
         yield
@@ -43,7 +43,7 @@ def starting(method: str) -> Iterator[None]:
 
 
 def unguarded_at() -> tuple[str, int] | None:
-    """The file and line at which the main script stands, if a spawned process would run it too."""
+    """The main script's current file and line, if no main guard encloses that line."""
     main = sys.modules["__main__"]
     path = definitions.main_script()
     if path is None or multiprocessing.parent_process() is not None:

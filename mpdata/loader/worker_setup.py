@@ -1,4 +1,4 @@
-"""All that a loader gives its workers, as one protected object."""
+"""Everything that a loader gives its workers, as one protected object."""
 
 import contextlib
 import ctypes
@@ -11,7 +11,7 @@ import threading
 from typing import Any
 
 import torch
-from torch.utils.data import default_collate
+from torch.utils.data import DataLoader, default_collate
 
 from mpdata.datasets.wrappers import batch_source
 from mpdata.loader.epochs import Pinned
@@ -20,17 +20,17 @@ from mpdata.loader.sending import Sender
 from mpdata.loader.stacking import Stacker
 from mpdata.process import private
 from mpdata.process.registry import protect
-from mpdata.process.transfer import Undelivered
+from mpdata.process.transfer import LoadFailure
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 class WorkerSetup:
-    """It serves as torch's ``worker_init_fn``, and its ``collate`` as ``collate_fn``."""
+    """Torch calls it as ``worker_init_fn``, and its ``collate`` method as ``collate_fn``."""
 
     _mpdata_name = "loader"  # how an attribute path in an error begins
 
-    def __init__(self, loader: Any, epochs: Pinned) -> None:
+    def __init__(self, loader: DataLoader[Any], epochs: Pinned) -> None:
         self.dataset = loader.dataset
         self.collate_fn = loader.collate_fn
         self.worker_init_fn = loader.worker_init_fn
@@ -44,7 +44,7 @@ class WorkerSetup:
         return {**vars(self), "_channels": []}
 
     def __call__(self, worker: int) -> None:
-        """Runs first in each worker, so what it changes is changed in no other process."""
+        """Set up a worker. The global changes made here affect no other process."""
         self.epochs.hold()
         steps = private.collate_steps()
         if steps is not None:
@@ -61,12 +61,12 @@ class WorkerSetup:
         if self.worker_init_fn is not None:
             self.worker_init_fn(worker)
 
-    def collate(self, items: Any) -> Any:
+    def collate(self, items: Any) -> object:
         batch = self.collate_fn(items)
         return batch if self._sender is None else self._sender.pack(batch)
 
 
-def _gives_single_items(dataset: Any) -> bool:
+def _gives_single_items(dataset: object) -> bool:
     """Whether torch would ask for a batch's items one by one."""
     source = batch_source(dataset)
     has_batch_read = inspect.getattr_static(source, "__getitems__", None) is not None
@@ -80,14 +80,14 @@ class SetupAttribute:
         self.setup, self.name = setup, name
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _part, (self.setup, self.name)
+        return _attribute_of, (self.setup, self.name)
 
     def __repr__(self) -> str:
         return repr(getattr(self.setup, self.name))
 
 
-def _part(setup: WorkerSetup | Undelivered, name: str) -> Any:
-    return setup if type(setup) is Undelivered else getattr(setup, name)
+def _attribute_of(setup: WorkerSetup | LoadFailure, name: str) -> object:
+    return setup if type(setup) is LoadFailure else getattr(setup, name)
 
 
 def _end_with_parent() -> None:

@@ -1,4 +1,4 @@
-"""Write a file so that a reader, or a kill, never meets half of it."""
+"""Write a file so that readers never see half of it, even if the writer is killed."""
 
 import contextlib
 import os

@@ -9,11 +9,11 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-# Classes that this process has in full. cloudpickle would overwrite their methods with copies.
+# Classes that are already complete here. cloudpickle would overwrite their methods with copies.
 _complete: "weakref.WeakSet[type]" = weakref.WeakSet()
 
 
-def in_main(definition: Any) -> bool:
+def in_main(definition: object) -> bool:
     """Whether a class or function can be found by its name in ``__main__``."""
     if getattr(definition, "__module__", None) not in ("__main__", "__mp_main__"):
         return False
@@ -65,14 +65,14 @@ def _guarded_names(path: str | None) -> set[str] | None:
     return names
 
 
-def _find(qualname: str) -> Any:
-    found: Any = sys.modules["__main__"]
+def _find(qualname: str) -> object:
+    found: object = sys.modules["__main__"]
     for name in qualname.split("."):
         found = getattr(found, name, None)
     return found
 
 
-def from_main(qualname: str, copy: bytes | None) -> Any:
+def from_main(qualname: str, copy: bytes | None) -> object:
     """The loading program's own definition, as pickle would give, or else the stored copy."""
     found = _find(qualname)
     if found is None and copy is None:
@@ -99,11 +99,11 @@ def fill_class(cls: type, parts: tuple[Any, ...]) -> None:
         setattr(sys.modules["__main__"], qualname, cls)
 
 
-def cached_function(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+def cached_function(function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
     return functools.lru_cache(**options)(function)
 
 
-def cached_property(function: Callable[..., Any], name: str) -> Any:
+def cached_property(function: Callable[..., Any], name: str) -> functools.cached_property[Any]:
     made = functools.cached_property(function)
     made.attrname = name
     return made

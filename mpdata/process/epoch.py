@@ -1,4 +1,4 @@
-"""The one number that a parent can change in its running workers."""
+"""The epoch number, which a parent can change in its running workers."""
 
 import multiprocessing
 import os
@@ -23,10 +23,10 @@ class Epoch:
 
     def __init__(self, value: int = 0, block: shared.Block | None = None) -> None:
         self._block = block
-        self._cell: Any = [value] if block is None else block.view.cast("q")
+        self._cell: list[int] | memoryview = [value] if block is None else block.view.cast("q")
         self._owner: int | None = None
         self.is_chosen = False
-        self.pin: Any = None  # a cell that a loader's pass reads in place of this one's
+        self.pin: memoryview | None = None  # A loader sets it to fix the epoch for one pass.
 
     def get(self) -> int:
         return (self._cell if self.pin is None else self.pin)[0]

@@ -1,7 +1,7 @@
 """The pickler that a protected dataset travels in.
 
-It adds four things to pickle: definitions by value, handles as recipes, objects with a
-``__getattr__`` that pickle trips over, and errors that give an attribute path.
+Unlike pickle, it sends classes and functions by value, sends handles as recipes to reopen them,
+copes with a faulty ``__getattr__``, and names the attribute path in its errors.
 """
 
 import collections
@@ -15,13 +15,14 @@ import pkgutil
 import sys
 import types
 import weakref
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any, Literal, NoReturn
 
 import cloudpickle
 
 from mpdata.errors import TransferError
-from mpdata.process import definitions, kinds, private, registry, shared
-from mpdata.process.walk import attributes, walk
+from mpdata.process import culprits, definitions, kinds, private, protected, shared
+from mpdata.process.walk import attributes
 
 PROTOCOL = 5
 SMALL_TENSOR = 64 << 10
@@ -35,8 +36,8 @@ Purpose = Literal["launch", "store", "deepcopy", "definition"]
 class Pickler(cloudpickle.Pickler):
     """Pickles one object after another, with one memo.
 
-    Whatever the surrounding pickler handles best, such as a shared tensor, is left out and listed
-    for it. It then passes each descriptor once, whoever else holds the same tensor.
+    Whatever the surrounding pickler handles best, such as a shared tensor, is left out and
+    returned separately. Each descriptor is then passed once, however many objects hold it.
     """
 
     def __init__(self, purpose: Purpose, copied: dict[int, Any] | None = None) -> None:
@@ -45,16 +46,16 @@ class Pickler(cloudpickle.Pickler):
         self._purpose = purpose
         self._copied = copied or {}
         self._outside: list[Any] = []
-        self.last_seen: Any = None
+        self.last_seen: object = None  # After a failure, this is the value that caused it.
 
-    def pack(self, root: Any) -> tuple[bytes, list[Any]]:
+    def pack(self, root: object) -> tuple[bytes, list[Any]]:
         """The pickle of ``root``, and the values left out of it."""
         self._root = root
         try:
             self.dump(root)
             return self._file.getvalue(), self._outside
         except Exception as error:
-            raise TransferError(_explain(root, self.last_seen, error)) from error
+            raise _transfer_error(root, self.last_seen, error) from error
         finally:
             self._file.seek(0)
             self._file.truncate()
@@ -79,9 +80,8 @@ class Pickler(cloudpickle.Pickler):
             return marshal.loads, (marshal.dumps(value),)  # cloudpickle drops its file name
         if type(value) is functools.cached_property:  # it holds a lock before Python 3.12
             return definitions.cached_property, (value.func, value.attrname)
-        if registry.is_protected(value):
-            make, args, *rest = natural_reduce(value)
-            return (registry.make_protected, (make, args), *rest)
+        if protected.is_protected(value):
+            return protected.keep_protected(value, natural_reduce(value))
         return _reduce_without_probing(value) or NotImplemented
 
     def _stays_outside(self, value: Any) -> bool:
@@ -90,8 +90,8 @@ class Pickler(cloudpickle.Pickler):
             return False
         if self._purpose == "deepcopy":
             atomic = issubclass(cls, (*DEFINITIONS, weakref.ref, property))
-            own_way = hasattr(cls, "__deepcopy__") and getattr(value, "dtype", None) != "O"
-            return atomic or own_way or id(value) in self._copied
+            copies_itself = hasattr(cls, "__deepcopy__") and getattr(value, "dtype", None) != "O"
+            return atomic or copies_itself or id(value) in self._copied
         if issubclass(cls, shared.SharedFile if self._purpose == "launch" else shared.Block):
             return True
         if str(cls.__module__).startswith("multiprocessing."):
@@ -111,7 +111,7 @@ class Pickler(cloudpickle.Pickler):
             try:
                 copy: bytes | None = Pickler("definition").pack(value)[0]
             except TransferError:
-                copy = None  # then it loads as any pickle does: where the program defines it
+                copy = None  # It then loads only in a program that defines it, as with pickle.
             return definitions.from_main, (value.__qualname__, copy)
         if type(value) is CachedFunction:
             if definitions.in_main(value) or "<locals>" in value.__qualname__:
@@ -124,21 +124,19 @@ class Pickler(cloudpickle.Pickler):
         return reduced
 
 
-def outside(position: int) -> Any:
-    """Stands in a pickle for a value that was left out. ``Unpickler`` supplies the real one."""
+def outside(position: int, *details: object) -> NoReturn:
+    """A placeholder for a value that was left out. ``Unpickler`` supplies the real one."""
     raise pickle.UnpicklingError("This pickle is one part of a dataset, and cannot load alone.")
 
 
 class Unpickler(pickle.Unpickler):
-    """Loads what one ``Pickler`` packed, in the same order."""
+    """Loads pickles that share a memo, in order, and calls ``supply`` in place of ``outside``."""
 
-    def __init__(self) -> None:
-        self._file = io.BytesIO()
-        self._outside: list[Any] = []
+    def __init__(self, supply: Callable[..., object]) -> None:
+        self._file, self._supply = io.BytesIO(), supply
         super().__init__(self._file)
 
-    def unpack(self, payload: Any, values: list[Any]) -> Any:
-        self._outside[:] = values
+    def unpack(self, payload: bytes | memoryview) -> Any:
         self._file.write(payload)
         self._file.seek(0)
         try:
@@ -149,12 +147,12 @@ class Unpickler(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
-        return self._outside.__getitem__ if found is outside else found
+        return self._supply if found is outside else found
 
 
-def natural_reduce(value: Any) -> Any:
+def natural_reduce(value: object) -> Any:
     """How the value reduces when it is not protected."""
-    own = registry.own_reducer(type(value))
+    own = protected.own_reducers.get(type(value))
     if own is not None:
         return own(value)
     return _reduce_without_probing(value) or value.__reduce_ex__(2)
@@ -169,7 +167,7 @@ def _reduce_without_probing(value: Any) -> tuple[Any, ...] | None:
     cls = type(value)
     if not hasattr(cls, "__getattr__") or hasattr(cls, "__setstate__"):
         return None
-    if cls in copyreg.dispatch_table and not registry.is_registered(cls):
+    if cls in copyreg.dispatch_table and cls not in protected.own_reducers:
         return None
     base: Any = next(c for c in cls.__mro__ if c.__module__ in ("builtins", "collections"))
     if base not in (object, dict, collections.OrderedDict, collections.defaultdict):
@@ -202,7 +200,7 @@ def make_bare(base: Any, cls: type) -> Any:
     return base.__new__(cls)
 
 
-def fill_bare(value: Any, state: tuple[Any, ...]) -> None:
+def fill_bare(value: object, state: tuple[Any, ...]) -> None:
     base, items, found = state
     for key, item in items:
         base.__setitem__(value, key, item)
@@ -214,7 +212,7 @@ def fill_bare(value: Any, state: tuple[Any, ...]) -> None:
             object.__getattribute__(value, "__dict__")[name] = item
 
 
-def _is_tensor(value: Any) -> bool:
+def _is_tensor(value: object) -> bool:
     return type(value).__module__ == "torch" and type(value).__name__ == "Tensor"
 
 
@@ -226,22 +224,23 @@ def _is_small_private_tensor(value: Any) -> bool:
     return value.untyped_storage().nbytes() <= SMALL_TENSOR
 
 
-def _reduce_small_tensor(value: Any) -> tuple[Any, ...]:
-    # Not pickle, which cannot load torch's newer dtypes, such as uint16.
+def _reduce_small_tensor(value: object) -> tuple[Any, ...]:
+    # Plain pickle cannot load torch's newer dtypes, such as uint16.
     torch, file = sys.modules["torch"], io.BytesIO()
     torch.save(value, file)
     return functools.partial(torch.load, weights_only=False), (io.BytesIO(file.getvalue()),)
 
 
-def _explain(root: Any, culprit: Any, error: Exception) -> str:
-    """Pickle fails on the last object that it saw, so the costly search runs only now."""
+def _transfer_error(root: object, culprit: object, error: Exception) -> TransferError:
     what = f"{type(culprit).__module__}.{type(culprit).__qualname__}".removeprefix("builtins.")
     name = getattr(type(root), "_mpdata_name", "dataset")
-    path = next((p for p, value in walk(root, name) if value is culprit), f"A value in {name}")
+    path = culprits.path_to(culprit, {name: root}) or f"A value in {name}"
     if isinstance(error, RecursionError):
-        return f"{name} is nested too deeply to pickle, near {path}. Flatten that structure."
+        problem = f"{name} is nested too deeply to pickle, near {path}"
+        return culprits.Explanation(path, problem, "Flatten that structure.").error(" ")
     if "for writing" not in str(error):
         fix = "Create it where it is used, or wrap what makes it: mpdata.lazy(opener, *args)."
     else:
         fix = "Open it read-only, close it first, or use mpdata.lazy(opener, *args)."
-    return f"{path} ({what}) cannot go to another process: {str(error).rstrip('.')}.\n{fix}"
+    problem = f"{path} ({what}) cannot go to another process: {str(error).rstrip('.')}"
+    return culprits.Explanation(path, problem, fix).error()

@@ -18,8 +18,8 @@ def collate_steps() -> dict[Any, Any] | None:
     return default_collate_fn_map
 
 
-def fetch_with(dataset: Any, fetch: Callable[[Any, list[Any], Any], Any]) -> None:
-    """In a worker, have ``fetch(dataset, indices, collate_fn)`` make the batches, if torch lets."""
+def fetch_with(dataset: object, fetch: Callable[[Any, list[Any], Any], Any]) -> None:
+    """In a worker, have ``fetch(dataset, indices, collate_fn)`` make batches, if torch allows."""
     module = sys.modules.get("torch.utils.data._utils.fetch")
     fetcher: Any = getattr(module, "_MapDatasetFetcher", None)
     if (stock := getattr(fetcher, "fetch", None)) is None:
@@ -34,8 +34,13 @@ def fetch_with(dataset: Any, fetch: Callable[[Any, list[Any], Any], Any]) -> Non
     fetcher.fetch = ours
 
 
+def has_persistent_workers(loader: object) -> bool:
+    """Whether torch holds workers from an earlier pass. Lightning ends them by clearing this."""
+    return getattr(loader, "_iterator", None) is not None
+
+
 def forkserver_preload() -> list[str]:
-    """The modules that the forkserver is to import. There is a public way only to replace them."""
+    """The modules that the forkserver is to import. The public API can only replace them."""
     from multiprocessing import forkserver
 
     return list(getattr(getattr(forkserver, "_forkserver", None), "_preload_modules", ["__main__"]))

@@ -29,12 +29,12 @@ def lazy(opener: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 class Lazy:
-    """What ``lazy`` returns. Its only public name is ``close``, so as not to hide any."""
+    """What ``lazy`` returns. Only ``close`` is public, so as not to hide the handle's names."""
 
     __slots__ = ("__weakref__", "_handles", "_recipe")
 
     def __init__(
-        self, opener: Any, args: tuple[Any, ...], kwargs: dict[str, Any], folder: str
+        self, opener: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], folder: str
     ) -> None:
         self._recipe = (opener, args, kwargs, folder)
         self._handles = Handles()
@@ -66,7 +66,7 @@ class Lazy:
             raise AttributeError(name)
         return getattr(self._get(), name)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return self._get()[key]
 
     def __len__(self) -> int:
@@ -75,7 +75,7 @@ class Lazy:
     def __bool__(self) -> bool:
         return True
 
-    def __contains__(self, key: Any) -> bool:
+    def __contains__(self, key: object) -> bool:
         return key in self._get()
 
     def __iter__(self) -> Any:
@@ -90,7 +90,7 @@ class Lazy:
     def __enter__(self) -> Any:
         return self._get().__enter__()
 
-    def __exit__(self, *exception: Any) -> Any:
+    def __exit__(self, *exception: object) -> Any:
         try:
             return self._get().__exit__(*exception)
         finally:
@@ -108,8 +108,8 @@ class Lazy:
 PATH_KEYWORDS = ("path", "file", "filename", "name", "database")
 
 
-def _anchored(value: Any, folder: str) -> Any:
-    """A relative path as it was meant before a ``chdir``. Other values stay."""
+def _anchored(value: object, folder: str) -> object:
+    """Resolve a relative path from the folder before a ``chdir``. Other values are unchanged."""
     if isinstance(value, str | os.PathLike) and os.fspath(value):
         path = os.path.join(folder, value)
         if os.path.exists(path):

@@ -29,7 +29,7 @@ def worker_safe(dataset_or_class: T) -> T:
         return protect(target)
     make = cls.__new__
 
-    # In __new__, to reach subclasses that skip __init__. The signature stays that of __init__.
+    # Wrapping __new__ reaches subclasses that skip __init__. The signature stays __init__'s.
     @functools.wraps(cls.__init__, assigned=(), updated=())
     def __new__(cls: type, *args: Any, **kwargs: Any) -> Any:
         plain = make is object.__new__
@@ -39,7 +39,7 @@ def worker_safe(dataset_or_class: T) -> T:
     return dataset_or_class
 
 
-def close_lazy_handles(dataset: Any) -> None:
+def close_lazy_handles(dataset: object) -> None:
     """Close this process's handle of every ``lazy`` that the dataset holds."""
     seen = {id(type(dataset))}
     for _, value in walk(attributes(dataset), seen=seen, skip_data=True):

@@ -13,7 +13,7 @@ import tempfile
 import weakref
 from collections.abc import Sequence
 from multiprocessing import context, reduction
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from mpdata.errors import TransferError
 from mpdata.process.locks import process_lock
@@ -34,7 +34,7 @@ def launching() -> Any:
 
 
 class SharedFile:
-    """It owns a descriptor, and passes it to a process that is being spawned."""
+    """Owns a descriptor, and passes it to a process that is being spawned."""
 
     def __init__(self, fd: int, writable: bool = True) -> None:
         weakref.finalize(self, os.close, fd).atexit = False
@@ -45,7 +45,7 @@ class SharedFile:
     def create(cls: type[File], size: int, prefer_memory: bool = False) -> File:
         """A nameless file. Linux can keep one in memory, outside the limit of /dev/shm."""
         if prefer_memory and (fd := _file_in_memory()) >= 0:
-            file: Any = open(fd, "r+b", buffering=0)  # noqa: SIM115
+            file: BinaryIO = open(fd, "r+b", buffering=0)  # noqa: SIM115
         else:
             file = tempfile.TemporaryFile(prefix="mpdata-", buffering=0)  # noqa: SIM115
         with file:
@@ -59,7 +59,7 @@ class SharedFile:
         return mmap.mmap(self.fd, length, offset=start)
 
     def reserve(self, start: int, length: int) -> None:
-        """Claim the space now, where a full disk is an error. A store into a map gets SIGBUS."""
+        """Claim the space now, so that a full disk raises an error and not SIGBUS later."""
         if hasattr(os, "posix_fallocate"):
             os.posix_fallocate(self.fd, start, length)
         elif sys.platform != "win32":
@@ -98,8 +98,8 @@ class Segment(SharedFile):
 
 
 def _file_in_memory() -> int:
-    """Its descriptor, or -1 if the system has or allows none."""
-    # Not os.memfd_create, which conda's builds of Python lack.
+    """The descriptor of a new file in memory, or -1 if the system does not allow one."""
+    # Conda's builds of Python lack os.memfd_create.
     create = getattr(ctypes.CDLL(None), "memfd_create", None) if sys.platform == "linux" else None
     return -1 if create is None else create(b"mpdata", MFD_CLOEXEC)
 

@@ -1,17 +1,17 @@
-"""Carry a protected object through anyone's pickler: torch's, pickle's own or ``copy``'s.
+"""Carry a protected object through any pickler: torch's, pickle's own or ``copy``'s.
 
-The object reduces to a parcel that holds its own pickle. So the stock loader, which knows nothing
-of mpdata, delivers what its pickler would refuse.
+The object reduces to a pickle that mpdata's own pickler makes. The stock loader can then deliver
+values that its pickler would refuse, without knowing about mpdata.
 """
 
 import copy
 import sys
 import threading
 import weakref
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, cast
 
 from mpdata.errors import TransferError
-from mpdata.process import registry, shared
+from mpdata.process import protected, shared
 from mpdata.process.pickler import Pickler, Unpickler, natural_reduce
 
 T = TypeVar("T")
@@ -25,61 +25,63 @@ PIPE_BUDGET = 16 << 10
 _local = threading.local()
 
 
-def reduce(value: Any) -> Any:
-    if not registry.is_protected(value):
+def reduce(value: object) -> Any:
+    if not protected.is_protected(value):
         return natural_reduce(value)
-    return unwrap, (Parcel(value),)
+    return unwrap, (Deferred(value),)
 
 
-class Parcel:
-    """Defers the work until it is known who asks: ``copy.copy`` hands this on as it is."""
+class Deferred:
+    """Delays pickling until the caller is known. ``copy.copy`` passes it on to ``unwrap``."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value = value
 
     def __reduce__(self) -> tuple[Any, ...]:
         process = shared.launching()
         if process is None:
             return load, (FORMAT, *Pickler("store").pack(self.value))
-        launch = Launch.of(process)
-        return Arrival.load, (launch, *launch.pack(self.value))
+        launch = LaunchPickler.of(process)
+        return LaunchUnpickler.load, (launch, *launch.pack(self.value))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         payload, values = Pickler("deepcopy", memo).pack(self.value)
         return load(FORMAT, payload, copy.deepcopy(values, memo))
 
 
-def unwrap(value: Any) -> Any:
-    return shallow_copy(value.value) if type(value) is Parcel else value
+def unwrap(value: object) -> object:
+    return shallow_copy(value.value) if type(value) is Deferred else value
 
 
 def load(version: int, payload: bytes, values: list[Any]) -> Any:
     if version != FORMAT:
         raise TransferError(f"This dataset was saved in format {version}. Upgrade mpdata.")
-    return Unpickler().unpack(payload, values)
+    return Unpickler(values.__getitem__).unpack(payload)
 
 
 def shallow_copy(value: T) -> T:
-    """What ``copy.copy`` gives for an object that is not protected, but protected."""
-    reduced: Any = (*natural_reduce(value), None, None, None, None)
+    """Copy a protected object as ``copy.copy`` would any other, and protect the copy."""
+    reduced: Any = protected.keep_protected(value, (*natural_reduce(value), None, None, None, None))
     make, args, state, items, pairs, fill = reduced[:6]
     if fill is None:
-        return registry.protect(copy.copy(_Reduced((make, args, state, items, pairs))))  # type: ignore[return-value]
+        return cast(T, copy.copy(Reduced(make, args, state, items, pairs)))
     twin = make(*args)
     fill(twin, state)
-    return registry.protect(twin)
+    return twin
 
 
-class _Reduced:
-    def __init__(self, reduced: tuple[Any, ...]) -> None:
+class Reduced:
+    """Pickles or copies as the given reduction, so it becomes whatever that builds."""
+
+    def __init__(self, *reduced: object) -> None:
         self.reduced = reduced
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.reduced
 
 
-class Launch:
-    """The one pickler of one new process, so that what its datasets share arrives once.
+class LaunchPickler:
+    """Pickles all datasets for one new process, so that what they share arrives once.
 
     It lives as long as the memo of the surrounding pickler holds it.
     """
@@ -95,19 +97,19 @@ class Launch:
         weakref.finalize(process, self.blocks.clear)
 
     @classmethod
-    def of(cls, process: Any) -> "Launch":
+    def of(cls, process: Any) -> "LaunchPickler":
         launch = getattr(_local, "launch", lambda: None)()
         if launch is None or launch.process is not process:
             launch = cls(process)
             _local.launch = weakref.ref(launch)
         return launch
 
-    def pack(self, value: Any) -> tuple[Any, list[Any]]:
+    def pack(self, value: object) -> tuple[bytes | shared.Block, list[Any]]:
         try:
             payload, values = self.pickler.pack(value)
         except BaseException:
             # Windows starts the child first. Left alone, it would print an EOFError over our
-            # message, or open the next worker's pipe, which gets the number that its own had.
+            # message, or open the next worker's pipe, which reuses its pipe's handle number.
             if sys.platform == "win32":
                 self.process.terminate()
             raise
@@ -118,27 +120,29 @@ class Launch:
         return self.blocks[-1], values
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Arrival, ()
+        return LaunchUnpickler, ()
 
 
-class Arrival:
-    """The child's side of a ``Launch``."""
+class LaunchUnpickler:
+    """The child's side of a ``LaunchPickler``."""
 
     def __init__(self) -> None:
-        self.unpickler = Unpickler()
-        self.failure: Undelivered | None = None
+        self.values: list[Any] = []
+        self.unpickler = Unpickler(self.values.__getitem__)
+        self.failure: LoadFailure | None = None
 
     def load(self, payload: bytes | shared.Block, values: list[Any]) -> Any:
         if self.failure is None:
             try:
                 data = payload.view if isinstance(payload, shared.Block) else payload
-                return self.unpickler.unpack(data, values)
+                self.values[:] = values
+                return self.unpickler.unpack(data)
             except Exception as error:
-                self.failure = Undelivered(f"{type(error).__name__}: {error}")
+                self.failure = LoadFailure(f"{type(error).__name__}: {error}")
         return self.failure
 
 
-class Undelivered:
+class LoadFailure:
     """Stands in for a dataset that failed to load, and says why when it is used.
 
     Had the worker died instead, the loader would report only that it "exited unexpectedly".
@@ -147,7 +151,7 @@ class Undelivered:
     def __init__(self, cause: str) -> None:
         self._cause = cause
 
-    def _fail(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def _fail(self, *args: object, **kwargs: object) -> NoReturn:
         raise TransferError(f"The dataset cannot be rebuilt in a worker. {self._cause}")
 
     __getitem__ = __iter__ = __len__ = __call__ = __getattr__ = _fail

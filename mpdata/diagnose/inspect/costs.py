@@ -3,15 +3,14 @@
 import contextlib
 import shutil
 import sys
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils.data import DistributedSampler
 
 from mpdata.diagnose.faults import Fault, megabytes
 from mpdata.diagnose.target import CheckTarget
-from mpdata.diagnose.trial.probe import Step
 from mpdata.loader.epochs import samplers_in
 from mpdata.process.walk import attributes
 from mpdata.report.findings import ERROR, NOTE, WARNING
@@ -21,6 +20,13 @@ LARGE_PICKLE = 32 << 20
 CONTAINER_SHM = 64 << 20
 ASSUMED_BATCH = 32
 USUAL_DESCRIPTORS = 1024
+
+
+class BatchSizes(NamedTuple):
+    """The number of items in a batch that was read, and the bytes of each of its tensors."""
+
+    items: int
+    tensors: list[int]
 
 
 def python_objects(target: CheckTarget) -> Iterator[Fault]:
@@ -54,21 +60,21 @@ def large_pickle(target: CheckTarget, size: int) -> Iterator[Fault]:
         yield Fault("MP216", "dataset", message, WARNING, target.pickling)
 
 
-def shared_memory_needed(target: CheckTarget, steps: list[Step]) -> int:
+def shared_memory_needed(target: CheckTarget, batches: Sequence[BatchSizes]) -> int:
     """For the batches that workers have ready, and the one that the training loop holds."""
-    size = max((sum(step.tensors) / max(len(step.items), 1) for step in steps), default=0)
+    size = max((sum(batch.tensors) / max(batch.items, 1) for batch in batches), default=0)
     if not target.has_loader:
         size *= ASSUMED_BATCH
-    elif target.is_batched and any(len(step.items) > 1 for step in steps):
+    elif target.is_batched and any(batch.items > 1 for batch in batches):
         size *= target.batch_size or 1
     return int(size * ((target.workers or 2) * target.prefetch + 1))
 
 
-def transport(target: CheckTarget, steps: list[Step]) -> Iterator[Fault]:
+def transport(target: CheckTarget, batches: Sequence[BatchSizes]) -> Iterator[Fault]:
     """The stock loader gives each tensor of a batch a segment of /dev/shm, and a descriptor."""
     if target.is_cured or sys.platform != "linux":
         return
-    needed = shared_memory_needed(target, steps)
+    needed = shared_memory_needed(target, batches)
     with contextlib.suppress(OSError):
         free = shutil.disk_usage("/dev/shm").free
         assumed = "" if target.has_loader else f" of {ASSUMED_BATCH} from 2 workers"
@@ -81,8 +87,8 @@ def transport(target: CheckTarget, steps: list[Step]) -> Iterator[Fault]:
     with contextlib.suppress(TypeError):  # no loader, or no length
         import resource
 
-        batches = len(target.batch_sampler if target.is_batched else target.sampler)
-        count = batches * max(len(step.tensors) for step in steps)
+        length = len(target.batch_sampler if target.is_batched else target.sampler)
+        count = length * max(len(batch.tensors) for batch in batches)
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         by_descriptor = torch.multiprocessing.get_sharing_strategy() == "file_descriptor"
         if by_descriptor and count > min(limit, USUAL_DESCRIPTORS):

@@ -16,8 +16,9 @@ from mpdata.diagnose.inspect.held_objects import handle_fix, is_handle, type_nam
 from mpdata.diagnose.target import CheckTarget
 from mpdata.errors import TransferError
 from mpdata.process import definitions, registry
+from mpdata.process.culprits import path_to
 from mpdata.process.pickler import Pickler
-from mpdata.process.walk import attributes, is_users, walk
+from mpdata.process.walk import attributes, is_users
 from mpdata.report.findings import ERROR, NOTE, WARNING
 
 MOST_FAULTS = 8
@@ -136,14 +137,9 @@ def _trips_pickle(value: Any) -> bool:
     return True
 
 
-def _path_of(target: CheckTarget, culprit: Any) -> str:
+def _path_of(target: CheckTarget, culprit: object) -> str:
     """A class is named by its first instance, since that is what the user can find."""
-    is_class = issubclass(type(culprit), type)
-    for name, part in target.parts().items():
-        for path, value in walk(part, name):
-            if value is culprit or (is_class and type(value) is culprit):
-                return path
-    return "a value in dataset"
+    return path_to(culprit, target.parts(), or_instance=True) or "a value in dataset"
 
 
 def _explain(target: CheckTarget, culprit: Any, error: Exception) -> Fault:

@@ -66,12 +66,6 @@ def _short(text: str) -> str:
     return text if len(text) <= 80 else reprlib.repr(text)[1:-1]
 
 
-def stuck_items(passes: list[TrialEpoch]) -> Iterator[Fault]:
-    stuck = [step.stuck for done in passes for step in done.steps if step.stuck]
-    if stuck:
-        yield Fault("MP211", *stuck[0])
-
-
 def repeated_draws(
     target: CheckTarget, base: Baseline, passes: list[TrialEpoch]
 ) -> Iterator[Fault]:

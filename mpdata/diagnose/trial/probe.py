@@ -6,15 +6,14 @@ the same everywhere, and a difference is a fault.
 """
 
 import dataclasses
-import io
-import pickle
+import functools
 import weakref
 from collections.abc import Callable
-from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch.utils.data
 
+from mpdata.diagnose.faults import Fault
 from mpdata.diagnose.inspect import settings
 from mpdata.diagnose.inspect.held_objects import open_handles, type_name
 from mpdata.diagnose.inspect.pickling import is_sendable_tensor
@@ -22,7 +21,7 @@ from mpdata.diagnose.target import CheckTarget, contents
 from mpdata.diagnose.trial import fingerprints
 from mpdata.diagnose.trial.fingerprints import GLOBAL_GENERATORS, global_states, state_of
 from mpdata.diagnose.trial.sandbox import Watch
-from mpdata.process.walk import walk
+from mpdata.process import culprits
 
 # The parent's handles by path, which a forked worker compares with its own.
 _inherited: dict[str, Callable[[], Any]] = {}
@@ -37,7 +36,7 @@ class Step:
     items: list[dict[str, str]]
     tensors: list[int]
     drawn: dict[str, str | None]  # the new state of each generator that the step drew from
-    stuck: tuple[str, str] | None = None  # what cannot leave the worker, and why
+    unsendable: Fault | None = None
     # In the first step only:
     seeds: dict[str, str | None] = dataclasses.field(default_factory=dict)
     settings: dict[str, str] = dataclasses.field(default_factory=dict)
@@ -81,7 +80,7 @@ class Probe:
         drawn = {path: now for path, now in self._states().items() if now != self.before.get(path)}
         step = Step(self.worker, self.number, items, fingerprints.tensor_sizes(batch), drawn)
         if self.worker >= 0:
-            step.stuck = _stuck(batch, "batch" if self.is_batched else "item")
+            step.unsendable = _unsendable(batch, "batch" if self.is_batched else "item")
         if self.number == 0:
             step.seeds, step.settings, step.reopened = self.seeds, self.settings, _reopened(held)
         self.number += 1
@@ -115,30 +114,11 @@ def _reopened(held: list[tuple[str, Any]]) -> set[str]:
     return _inherited.keys() - kept
 
 
-class _Sender(ForkingPickler):
-    def reducer_override(self, value: Any) -> Any:
-        return (int, ()) if is_sendable_tensor(value) else NotImplemented
-
-
-def _failure(value: Any) -> str | None:
-    file = io.BytesIO()
-    try:
-        _Sender(file).dump(value)
-        pickle.loads(file.getvalue())
-    except Exception as error:
-        return f"{type(error).__name__}: {str(error).partition('.  ')[0].rstrip('.')}"
-    return None
-
-
-def _stuck(batch: Any, name: str) -> tuple[str, str] | None:
-    """The innermost part of a batch that does not survive the way to the parent."""
-    if (reason := _failure(batch)) is None:
+def _unsendable(batch: object, name: str) -> Fault | None:
+    """The fault of the innermost part of a batch that cannot reach the parent, if there is one."""
+    failure = functools.partial(culprits.queue_error, skip=is_sendable_tensor, load=True)
+    if (error := failure(batch)) is None:
         return None
-    where, culprit = name, batch
-    for path, value in walk(batch, name):
-        is_inside = path.startswith((f"{where}.", f"{where}[")) and "<" not in path
-        if is_inside and (inner := _failure(value)) is not None:
-            where, culprit, reason = path, value, inner
-            if callable(value):
-                break
-    return where, f"{where} ({type_name(culprit)}) cannot leave a worker: {reason}"
+    where, culprit = culprits.innermost(batch, name, failure, enter_callables=False)
+    reason = (failure(culprit) or error).partition(".  ")[0].rstrip(".")
+    return Fault("MP211", where, f"{where} ({type_name(culprit)}) cannot leave a worker: {reason}")

@@ -43,6 +43,7 @@ class Baseline:
     passes: list[TrialEpoch] = dataclasses.field(default_factory=list)  # two alike, one reseeded
     names_used: set[str] = dataclasses.field(default_factory=set)
     pickle_bytes: int | None = None
+    shared_memory_bytes: int | None = None
     is_picklable: bool = True
     is_usable: bool = True
 
@@ -79,12 +80,14 @@ def without_workers(target: CheckTarget, watch: Watch) -> Iterator[Any]:
     yield from _pickled(target, base, cold)
     yield from costs.large_pickle(target, base.pickle_bytes or 0)
     if base.passes and not base.passes[0].steps:
-        base.is_usable = False
+        base.is_usable, base.shared_memory_bytes = False, 0
         yield Fault(
             "MP220", "dataset", "There are no items to read", WARNING, fix="Check its paths."
         )
     elif base.passes:
-        yield from costs.transport(target, base.passes[0].steps)
+        sizes = [costs.BatchSizes(len(step.items), step.tensors) for step in base.passes[0].steps]
+        base.shared_memory_bytes = costs.shared_memory_needed(target, sizes)
+        yield from costs.transport(target, sizes)
     yield base
 
 

@@ -30,7 +30,7 @@ from mpdata.loader import starting
 from mpdata.process import descriptors, private
 from mpdata.process.fork import repairs as fork
 from mpdata.process.registry import protect
-from mpdata.process.transfer import Undelivered
+from mpdata.process.transfer import LoadFailure
 
 if sys.platform == "win32":
     from mpdata.diagnose.trial.windows_job import WindowsJob
@@ -190,7 +190,7 @@ def _wait_for_last_writer(output: Path) -> None:
 
 def _serve(target: CheckTarget, values: Any, work: Work, watch: Watch, pipe: Any) -> None:
     _detach(watch)
-    if type(target) is Undelivered:
+    if type(target) is LoadFailure:
         target()
     if values:
         settings.restore(target, values)
