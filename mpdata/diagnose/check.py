@@ -5,9 +5,8 @@ import functools
 import multiprocessing
 import numbers
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
 
-from mpdata.diagnose.faults import CheckReport, Fault, findings, joined
+from mpdata.diagnose.faults import CheckReport, Symptom, findings, joined
 from mpdata.diagnose.target import CheckTarget
 from mpdata.diagnose.trial import comparisons, runs, sandbox
 from mpdata.diagnose.trial.runs import Baseline, TrialEpoch
@@ -16,12 +15,11 @@ from mpdata.errors import ArgumentError, TransferError
 from mpdata.process.culprits import Explanation
 from mpdata.report.findings import ERROR, NOTE, WARNING
 
-T = TypeVar("T")
 TIMEOUT = 60
 
 
 def check(
-    dataset_or_loader: Any,
+    dataset_or_loader: object,
     *,
     start_methods: Sequence[str] | str | None = None,
     timeout: float = TIMEOUT,
@@ -47,80 +45,76 @@ def check(
 
 
 def examine(target: CheckTarget, timeout: float) -> CheckReport:
-    faults = list(_unguarded(target))
+    symptoms = list(_unguarded(target))
     try:
-        (alone,) = sandbox.run(target, [runs.without_workers], timeout)
+        (baseline_run,) = sandbox.run(target, [runs.without_workers], timeout)
     except TransferError as error:  # The sandbox gets a pickled copy where it cannot be forked.
-        return _report(target, [*faults, _not_copied(target, error)])
-    faults += _all(Fault, alone)
-    stopped = list(_stopped(alone, "With no workers, the read", timeout))
-    base = next(iter(_all(Baseline, alone)), None)
+        return _report(target, [*symptoms, _not_copied(target, error)])
+    symptoms += baseline_run.of_type(Symptom)
+    stopped = list(_stopped(baseline_run, "With no workers, the read", timeout))
+    base = next(iter(baseline_run.of_type(Baseline)), None)
     if base is None or not base.is_usable:
-        return _report(target, faults, base, always=stopped)
+        return _report(target, symptoms, base, always=stopped)
 
     methods = [method for method in target.methods if method == "fork" or base.is_picklable]
-    works = [functools.partial(runs.with_workers, method, base) for method in methods]
-    outcomes = sandbox.run(target, works, timeout)
-    unstable = _unstable(target, base, outcomes, timeout)
+    tasks = [functools.partial(runs.with_workers, method, base) for method in methods]
+    outcomes = sandbox.run(target, tasks, timeout)
+    unstable = _unstable_parts(target, base, outcomes, timeout)
     for method, outcome in zip(methods, outcomes, strict=True):
-        found = _judge(target, base, outcome, unstable, timeout)
-        faults += (dataclasses.replace(fault, methods=(method,)) for fault in found)
+        found = _worker_symptoms(target, base, outcome, unstable, timeout)
+        symptoms += (dataclasses.replace(symptom, methods=(method,)) for symptom in found)
     if unstable:
         parts = joined([*sorted(unstable)[:3], *["more"] * (len(unstable) > 3)])
         message = f"Not compared, since no global seed makes two reads agree: {parts}"
-        faults.append(Fault("MP220", "dataset", message, NOTE))
-    return _report(target, faults, base, tuple(methods))
+        symptoms.append(Symptom("MP220", "dataset", message, NOTE))
+    return _report(target, symptoms, base, tuple(methods))
 
 
-def _all(cls: type[T], outcome: Outcome) -> list[T]:
-    return [result for result in outcome.results if isinstance(result, cls)]
-
-
-def _unguarded(target: CheckTarget) -> Iterator[Fault]:
-    if target.unguarded_at and target.pickling and not target.is_cured:
+def _unguarded(target: CheckTarget) -> Iterator[Symptom]:
+    if target.unguarded_at and target.pickling and not target.uses_mpdata_loader:
         message = "This line runs outside any main guard, and each new worker would run it again"
-        # With a dataset alone, nothing shows that the script starts workers here.
+        # With a dataset baseline_run, nothing shows that the script starts workers here.
         severity = ERROR if target.has_loader else WARNING
         place = target.unguarded_at
-        yield Fault("MP205", "__main__", message, severity, target.pickling, place=place)
+        yield Symptom("MP205", "__main__", message, severity, target.pickling, place=place)
 
 
-def _not_copied(target: CheckTarget, error: TransferError) -> Fault:
+def _not_copied(target: CheckTarget, error: TransferError) -> Symptom:
     # An error about no value in particular, such as a full disk, has no explanation.
     headline, _, advice = str(error).partition("\n")
     general = Explanation("dataset", headline.rstrip("."), advice)
     path, problem, fix = getattr(error, "explanation", general)
     where, message = path.removeprefix("loader."), problem.removeprefix("loader.")
-    return Fault("MP203", where, message, methods=target.methods, fix=fix)
+    return Symptom("MP203", where, message, methods=target.methods, fix=fix)
 
 
-def _stopped(outcome: Outcome, who: str, timeout: float) -> Iterator[Fault]:
+def _stopped(outcome: Outcome, who: str, timeout: float) -> Iterator[Symptom]:
     if outcome.hung:
         message = f"{who} gave nothing for {timeout:g} seconds"
-        yield Fault("MP213", "dataset", message, detail=outcome.stack)
+        yield Symptom("MP213", "dataset", message, detail=outcome.stack)
     elif outcome.died:
-        yield Fault("MP214", "dataset", f"{who} {outcome.died}", detail=outcome.stack)
+        yield Symptom("MP214", "dataset", f"{who} {outcome.died}", detail=outcome.stack)
 
 
-def _unstable(
+def _unstable_parts(
     target: CheckTarget, base: Baseline, outcomes: list[Outcome], timeout: float
 ) -> set[str]:
     """The parts of an item that vary without workers too, so that a difference proves nothing."""
     if target.is_iterable:
         return set()
     unstable = set(comparisons.differences(base, base.passes))
-    passes = [done for outcome in outcomes for done in _all(TrialEpoch, outcome)]
+    passes = [done for outcome in outcomes for done in outcome.of_type(TrialEpoch)]
     if comparisons.differences(base, passes).keys() - unstable:
         (again,) = sandbox.run(target, [functools.partial(runs.reread, base)], timeout)
-        unstable.update(comparisons.differences(base, _all(TrialEpoch, again)))
+        unstable.update(comparisons.differences(base, again.of_type(TrialEpoch)))
     return unstable
 
 
-def _judge(
+def _worker_symptoms(
     target: CheckTarget, base: Baseline, outcome: Outcome, unstable: set[str], timeout: float
-) -> Iterator[Fault]:
-    passes = _all(TrialEpoch, outcome)
-    yield from _all(Fault, outcome)
+) -> Iterator[Symptom]:
+    passes = outcome.of_type(TrialEpoch)
+    yield from outcome.of_type(Symptom)
     yield from _stopped(outcome, "A worker" if outcome.hung else "The workers' parent", timeout)
     yield from [step.unsendable for done in passes for step in done.steps if step.unsendable][:1]
     yield from comparisons.repeated_draws(target, base, passes)
@@ -132,21 +126,21 @@ def _judge(
 
 def _report(
     target: CheckTarget,
-    faults: list[Fault],
+    symptoms: list[Symptom],
     base: Baseline | None = None,
     tried: tuple[str, ...] = (),
-    always: Sequence[Fault] = (),
+    always: Sequence[Symptom] = (),
 ) -> CheckReport:
     if target.workers == 0:
-        faults = [_if_workers_were_on(fault) for fault in faults]
+        symptoms = [_if_workers_were_on(symptom) for symptom in symptoms]
     pickled = base.pickle_bytes if base and base.is_picklable else None
     shared = base.shared_memory_bytes if base else None
-    return CheckReport(findings([*faults, *always], target.place()), tried, pickled, shared)
+    return CheckReport(findings([*symptoms, *always], target.place()), tried, pickled, shared)
 
 
-def _if_workers_were_on(fault: Fault) -> Fault:
-    """A loader with no workers has no error that only workers would meet."""
-    if fault.severity != ERROR or fault.code == "MP200":
-        return fault
-    message = f"Once num_workers is above 0: {fault.message}"
-    return dataclasses.replace(fault, severity=WARNING, message=message)
+def _if_workers_were_on(symptom: Symptom) -> Symptom:
+    """Lower an error to a warning if only workers would meet it, for a loader that has none."""
+    if symptom.severity != ERROR or symptom.code == "MP200":
+        return symptom
+    message = f"Once num_workers is above 0: {symptom.message}"
+    return dataclasses.replace(symptom, severity=WARNING, message=message)

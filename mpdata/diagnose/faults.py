@@ -55,8 +55,8 @@ FIXES = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Fault:
-    """A finding that still knows its start methods, so that equal ones can be merged."""
+class Symptom:
+    """What one inspection or trial saw. Equal ones from several start methods make one finding."""
 
     code: str
     where: str
@@ -66,6 +66,9 @@ class Fault:
     detail: str = ""  # a stack, shown under the message
     fix: str = ""
     place: tuple[str, int] | None = None
+
+
+Fault = Symptom  # the name that inspect/held_objects.py imports
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -94,29 +97,25 @@ class CheckReport:
         return self.ok
 
     def __str__(self) -> str:
-        return "\n".join([*map(str, self.findings), self._summary()])
+        tried = f"Tried under {joined(self.tried)}." if self.tried else "No worker was started."
+        summary = f"{by_severity(self.findings) or 'No findings'}. {tried}"
+        return "\n".join([*map(str, self.findings), summary])
 
     def __repr__(self) -> str:
         # pytest keeps only the two ends of a long repr, so the first line gives the gist.
-        return "\n".join([self._gist(), str(self)]) if self.findings else str(self)
-
-    def _gist(self) -> str:
-        return "; ".join(f"{finding.code} {finding.where}" for finding in self.findings)
-
-    def _summary(self) -> str:
-        tried = f"Tried under {joined(self.tried)}." if self.tried else "No worker was started."
-        return f"{by_severity(self.findings) or 'No findings'}. {tried}"
+        gist = "; ".join(f"{finding.code} {finding.where}" for finding in self.findings)
+        return f"{gist}\n{self}" if gist else str(self)
 
 
-def findings(faults: Iterable[Fault], place: tuple[str, int] | None) -> list[Finding]:
-    """One finding for each fault, however many start methods showed it."""
-    groups: dict[tuple[str, ...], list[Fault]] = {}
-    for fault in faults:
-        key = fault.code, fault.where, fault.message, fault.severity
-        groups.setdefault(key, []).append(fault)
+def findings(symptoms: Iterable[Symptom], place: tuple[str, int] | None) -> list[Finding]:
+    """Merge equal symptoms into one finding, which lists the start methods that showed it."""
+    groups: dict[tuple[str, ...], list[Symptom]] = {}
+    for symptom in symptoms:
+        key = symptom.code, symptom.where, symptom.message, symptom.severity
+        groups.setdefault(key, []).append(symptom)
     found = []
     for first, *others in groups.values():
-        methods = sorted({method for fault in (first, *others) for method in fault.methods})
+        methods = sorted({method for symptom in (first, *others) for method in symptom.methods})
         message = first.message + (f" (under {joined(methods)})." if methods else ".")
         message = f"{message}\n{first.detail}".rstrip()
         file, line = first.place or place or (None, None)

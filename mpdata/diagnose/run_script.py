@@ -1,5 +1,6 @@
 """``mpdata check --run``: run a script up to its first loader, check that, and stop."""
 
+import contextlib
 import dataclasses
 import json
 import multiprocessing
@@ -17,7 +18,7 @@ from mpdata.diagnose.faults import CheckReport
 from mpdata.errors import ArgumentError
 from mpdata.report.findings import ERROR, Finding
 
-# The folder goes last and only if needed, for a checkout that is not installed.
+# mpdata's parent folder goes last on the path, so that a checkout works without being installed.
 START = (
     "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)]; "
     "from mpdata.diagnose.run_script import _main; _main()"
@@ -62,11 +63,11 @@ def _main() -> None:
 
     _, result, script, *args = sys.argv
     stock: Any = torch.utils.data.DataLoader
-    hooked: list[tuple[Any, str, Any]] = []
+    hooks = contextlib.ExitStack()
     made = []
 
-    def hook(owner: Any, name: str, replacement: Any) -> None:
-        hooked.append((owner, name, getattr(owner, name)))
+    def hook(owner: object, name: str, replacement: object) -> None:
+        hooks.callback(setattr, owner, name, getattr(owner, name))
         setattr(owner, name, replacement)
 
     def stop(fields: dict[str, Any]) -> NoReturn:
@@ -75,12 +76,13 @@ def _main() -> None:
             child.kill()
         for stream in (sys.stdout, sys.stderr):
             stream.flush()
-        # No exception: the script could catch it, or save an untrained model in a `finally`.
+        # The script could catch an exception, or save an untrained model in a `finally`.
         os._exit(0)
 
-    def check_and_stop(loader: Any, made_unguarded_at: Any = None) -> NoReturn:
-        for owner, name, original in hooked:
-            setattr(owner, name, original)
+    def check_and_stop(
+        loader: object, made_unguarded_at: tuple[str, int] | None = None
+    ) -> NoReturn:
+        hooks.close()
         try:
             target = CheckTarget(loader, start_methods=None)
             target.unguarded_at = target.unguarded_at or made_unguarded_at
@@ -95,7 +97,7 @@ def _main() -> None:
         _init(loader, *args, **kwargs)
         made.append((loader, unguarded_at()))
 
-    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+    def refuse(*args: object, **kwargs: object) -> NoReturn:
         stop({"refusal": f"{script} trains in other processes, where it cannot be stopped."})
 
     init.__wrapped__ = stock.__init__  # type: ignore[attr-defined]  # trainers read the signature
@@ -105,7 +107,7 @@ def _main() -> None:
     hook(torch.multiprocessing, "spawn", refuse)
     hook(torch.multiprocessing, "start_processes", refuse)
 
-    # Not runpy, which takes the script's module away again when the script ends.
+    # runpy would remove the script's module when the script ends, before the check.
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     main.__file__ = path = os.path.abspath(script)
     sys.argv = [script, *args]

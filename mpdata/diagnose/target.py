@@ -4,6 +4,7 @@ import itertools
 import multiprocessing
 import types
 from collections.abc import Iterator, Sequence
+from multiprocessing.context import BaseContext
 from typing import Any
 
 import torch.utils.data
@@ -18,20 +19,16 @@ HUGE = 10_000
 
 
 class CheckTarget:
-    """Making one runs no code of the dataset."""
+    """A dataset and its loader's settings. Constructing one runs none of the dataset's code."""
 
     _mpdata_name = "loader"
 
     def __init__(self, dataset_or_loader: Any, start_methods: Sequence[str] | str | None) -> None:
-        loader: Any = (
-            dataset_or_loader
-            if issubclass(type(dataset_or_loader), torch.utils.data.DataLoader)
-            else None
-        )
-        self.dataset = dataset_or_loader if loader is None else loader.dataset
+        self.has_loader = issubclass(type(dataset_or_loader), torch.utils.data.DataLoader)
+        loader = dataset_or_loader if self.has_loader else None
+        self.dataset = dataset_or_loader.dataset if self.has_loader else dataset_or_loader
         cls = type(self.dataset)
         self.is_iterable = issubclass(cls, torch.utils.data.IterableDataset)
-        self.has_loader = loader is not None
         needs = ["__getitem__"] if self.has_loader else ["__getitem__", "__len__"]
         is_indexed = all(hasattr(cls, name) for name in needs) and cls not in (str, bytes)
         if not (self.is_iterable or is_indexed):
@@ -39,7 +36,7 @@ class CheckTarget:
                 "check takes a DataLoader, an IterableDataset, or an object with __getitem__ and "
                 f"__len__, not a {cls.__name__}. For source files, run: mpdata check PATH"
             )
-        self.is_cured = isinstance(loader, DataLoader)
+        self.uses_mpdata_loader = self.is_cured = isinstance(loader, DataLoader)
         self.collate_fn = getattr(loader, "collate_fn", None)
         self.worker_init_fn = getattr(loader, "worker_init_fn", None)
         self.sampler: Any = getattr(loader, "sampler", None)
@@ -101,8 +98,8 @@ class CheckTarget:
         return None
 
 
-def contents(root: Any, name: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
-    """``walk``, but through only the first rows of a huge attribute, since it runs many times."""
+def contents(root: object, name: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """Like ``walk``, but it visits only the first rows of a huge attribute, to stay quick."""
     for path, value in walk(root, name, seen, skip_data=True):
         yield path, value
         for key, rows in ({} if type(value) is types.ModuleType else attributes(value)).items():
@@ -110,11 +107,11 @@ def contents(root: Any, name: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
                 seen.add(id(rows))
                 yield f"{path}.{key}", rows
                 first = itertools.islice(rows.items() if type(rows) is dict else rows, 100)
-                # Its own set: the id of this short-lived copy must not count as seen.
+                # The set is copied, since the id of this short-lived container will be reused.
                 yield from walk(type(rows)(first), f"{path}.{key}", set(seen), skip_data=True)
 
 
-def _methods(chosen: Sequence[str] | str | None, context: Any) -> tuple[str, ...]:
+def _methods(chosen: Sequence[str] | str | None, context: BaseContext | None) -> tuple[str, ...]:
     available = sorted(multiprocessing.get_all_start_methods())
     if chosen is None:
         return tuple(available) if context is None else (context.get_start_method(),)

@@ -1,4 +1,4 @@
-"""What workers will need of the machine, and what ranks will count twice."""
+"""The memory and descriptors that workers need, and the items that ranks count twice."""
 
 import contextlib
 import shutil
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.data import DistributedSampler
 
-from mpdata.diagnose.faults import Fault, megabytes
+from mpdata.diagnose.faults import Symptom, megabytes
 from mpdata.diagnose.target import CheckTarget
 from mpdata.loader.epochs import samplers_in
 from mpdata.process.walk import attributes
@@ -29,20 +29,20 @@ class BatchSizes(NamedTuple):
     tensors: list[int]
 
 
-def python_objects(target: CheckTarget) -> Iterator[Fault]:
+def python_objects(target: CheckTarget) -> Iterator[Symptom]:
     for path, value in target.held():
         if type(value) in (list, tuple, dict, set) and len(value) >= MANY_OBJECTS:
             rows = list(value.items() if type(value) is dict else value)
             sample = rows[:: len(rows) // 1000]
             seen: set[int] = set()
             each = sum(_size(row, seen) for row in sample) / len(sample)
-            if each > 8:  # else they are a few objects many times over, such as labels
+            if each > 8:  # Otherwise a few objects, such as labels, are repeated many times.
                 message = (
                     f"{path} holds {len(rows):,} Python objects, about "
                     f"{megabytes(each * len(rows) + sys.getsizeof(value))}, and every worker "
                     "comes to hold its own copy"
                 )
-                yield Fault("MP215", path, message, WARNING)
+                yield Symptom("MP215", path, message, WARNING)
 
 
 def _size(value: Any, seen: set[int], depth: int = 3) -> int:
@@ -54,14 +54,14 @@ def _size(value: Any, seen: set[int], depth: int = 3) -> int:
     return sys.getsizeof(value) + sum(_size(part, seen, depth - 1) for part in parts)
 
 
-def large_pickle(target: CheckTarget, size: int) -> Iterator[Fault]:
+def large_pickle(target: CheckTarget, size: int) -> Iterator[Symptom]:
     if size > LARGE_PICKLE:
         message = f"Each worker is sent a pickle of {megabytes(size)} whenever it starts"
-        yield Fault("MP216", "dataset", message, WARNING, target.pickling)
+        yield Symptom("MP216", "dataset", message, WARNING, target.pickling)
 
 
 def shared_memory_needed(target: CheckTarget, batches: Sequence[BatchSizes]) -> int:
-    """For the batches that workers have ready, and the one that the training loop holds."""
+    """The bytes of the batches that workers have ready, and of the one that the loop holds."""
     size = max((sum(batch.tensors) / max(batch.items, 1) for batch in batches), default=0)
     if not target.has_loader:
         size *= ASSUMED_BATCH
@@ -70,9 +70,9 @@ def shared_memory_needed(target: CheckTarget, batches: Sequence[BatchSizes]) -> 
     return int(size * ((target.workers or 2) * target.prefetch + 1))
 
 
-def transport(target: CheckTarget, batches: Sequence[BatchSizes]) -> Iterator[Fault]:
+def transport(target: CheckTarget, batches: Sequence[BatchSizes]) -> Iterator[Symptom]:
     """The stock loader gives each tensor of a batch a segment of /dev/shm, and a descriptor."""
-    if target.is_cured or sys.platform != "linux":
+    if target.uses_mpdata_loader or sys.platform != "linux":
         return
     needed = shared_memory_needed(target, batches)
     with contextlib.suppress(OSError):
@@ -81,9 +81,9 @@ def transport(target: CheckTarget, batches: Sequence[BatchSizes]) -> Iterator[Fa
         message = f"Batches{assumed} need about {megabytes(needed)} of /dev/shm at once, and "
         if needed > free:
             message += f"{megabytes(free)} is free, so workers will die of a bus error"
-            yield Fault("MP217", "loader", message, ERROR if target.has_loader else WARNING)
+            yield Symptom("MP217", "loader", message, ERROR if target.has_loader else WARNING)
         elif needed > CONTAINER_SHM:
-            yield Fault("MP217", "loader", message + "a container has 64 MB by default", NOTE)
+            yield Symptom("MP217", "loader", message + "a container has 64 MB by default", NOTE)
     with contextlib.suppress(TypeError):  # no loader, or no length
         import resource
 
@@ -96,10 +96,10 @@ def transport(target: CheckTarget, batches: Sequence[BatchSizes]) -> Iterator[Fa
                 f"A loop that keeps every batch holds {count:,} open files; the limit is "
                 f"{limit:,} here, and often {USUAL_DESCRIPTORS:,}"
             )
-            yield Fault("MP218", "loader", message, NOTE)
+            yield Symptom("MP218", "loader", message, NOTE)
 
 
-def padded_ranks(target: CheckTarget) -> Iterator[Fault]:
+def padded_ranks(target: CheckTarget) -> Iterator[Symptom]:
     for sampler in samplers_in(target):
         # One that shuffles is for training, where a few repeats do no harm.
         if type(sampler) is DistributedSampler and not sampler.shuffle:
@@ -109,4 +109,4 @@ def padded_ranks(target: CheckTarget) -> Iterator[Fault]:
                     f"loader.sampler gives {total:,} results for {size:,} items on "
                     f"{sampler.num_replicas} ranks, which skews a metric"
                 )
-                yield Fault("MP219", "loader.sampler", message, WARNING)
+                yield Symptom("MP219", "loader.sampler", message, WARNING)

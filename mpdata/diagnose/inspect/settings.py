@@ -12,12 +12,8 @@ from mpdata.process.walk import ATOMS, attributes, is_users
 Key = tuple[str, str, str]  # module, class or "", name
 
 
-def values(target: CheckTarget) -> dict[Key, Any]:
-    return values_in(target.held())
-
-
-def values_in(held: Iterable[tuple[str, Any]]) -> dict[Key, Any]:
-    found: dict[Key, Any] = {}
+def values_in(held: Iterable[tuple[str, Any]]) -> dict[Key, object]:
+    found: dict[Key, object] = {}
     for _, value in held:
         if type(value) is types.FunctionType and is_users(value):
             names = value.__code__.co_names
@@ -36,20 +32,20 @@ def values_in(held: Iterable[tuple[str, Any]]) -> dict[Key, Any]:
     }
 
 
-def restore(target: CheckTarget, found: dict[Key, Any]) -> None:
+def restore(target: CheckTarget, found: dict[Key, object]) -> None:
     """Give a spawned copy the values that the caller has."""
     for (module, cls, name), value in found.items():
         owner: Any = sys.modules.get(module)
         if (owner := getattr(owner, cls, None) if cls else owner) is not None:
             setattr(owner, name, value)
-    # There, __main__ is only a copy of the globals that the script's functions read.
+    # In a spawned copy, __main__ only duplicates the globals that the script's functions read.
     in_main = {name: value for (*owner, name), value in found.items() if owner == ["__main__", ""]}
     for _, held in target.held():
         if type(held) is types.FunctionType and held.__globals__.get("__name__") == "__mp_main__":
             held.__globals__.update(in_main)
 
 
-def shown(found: dict[Key, Any]) -> dict[str, str]:
+def shown(found: dict[Key, object]) -> dict[str, str]:
     return {
         ".".join(filter(None, key)).removeprefix("__main__."): repr(value)
         for key, value in found.items()

@@ -5,7 +5,7 @@ import reprlib
 from collections.abc import Iterator
 
 from mpdata.datasets.base import LazyFileDataset
-from mpdata.diagnose.faults import Fault
+from mpdata.diagnose.faults import Symptom
 from mpdata.diagnose.target import CheckTarget
 from mpdata.diagnose.trial.fingerprints import GLOBAL_GENERATORS, digest
 from mpdata.diagnose.trial.probe import Step
@@ -30,7 +30,7 @@ def differences(base: Baseline, passes: list[TrialEpoch]) -> dict[str, tuple[str
 
 def wrong_items(
     target: CheckTarget, base: Baseline, passes: list[TrialEpoch], unstable: set[str]
-) -> Iterator[Fault]:
+) -> Iterator[Symptom]:
     wrong = {path: pair for path, pair in differences(base, passes).items() if path not in unstable}
     if wrong:
         path, (expected, got) = next(iter(wrong.items()))
@@ -40,16 +40,16 @@ def wrong_items(
 
 def _with_cause(
     target: CheckTarget, base: Baseline, passes: list[TrialEpoch], message: str, detail: str = ""
-) -> Fault:
+) -> Symptom:
     if (changed := changed_setting(base, passes)) is not None:
         name, ours, theirs = changed
         message += f": {name} is {ours} here and {theirs} there"
         fix = f"Pass {name} to the dataset and keep it on self. A worker imports its module anew."
-        return Fault("MP206", name, message, fix=fix)
+        return Symptom("MP206", name, message, fix=fix)
     if target.worker_init_fn is not None or base.names_used & PROCESS_AWARE:
         message += ", which may be meant, since the code asks which process it is in"
-        return Fault("MP206", "dataset", message, WARNING, detail=detail)
-    return Fault("MP206", "dataset", message, detail=detail)
+        return Symptom("MP206", "dataset", message, WARNING, detail=detail)
+    return Symptom("MP206", "dataset", message, detail=detail)
 
 
 def changed_setting(base: Baseline, passes: list[TrialEpoch]) -> tuple[str, str, str] | None:
@@ -68,7 +68,7 @@ def _short(text: str) -> str:
 
 def repeated_draws(
     target: CheckTarget, base: Baseline, passes: list[TrialEpoch]
-) -> Iterator[Fault]:
+) -> Iterator[Symptom]:
     """Generators that pass through the same states in two workers, or in two epochs.
 
     States are compared rather than items, which can be equal by chance, or differ through
@@ -78,10 +78,10 @@ def repeated_draws(
     alone = [_states(done, -1) for done in base.passes[:2]]
     for path in runs[0][0] if runs else ():
         is_global = path in GLOBAL_GENERATORS
-        # One that is seeded anew for each item repeats without workers too, as it is meant to.
+        # A generator that is reseeded for each item is meant to repeat, even without workers.
         if not is_global and alone and alone[0][path] & alone[1][path]:
             continue
-        # The workers of a stream need one shuffle, to take their shares from.
+        # An iterable dataset's workers may need equal generators, to shuffle before they shard.
         is_copied = not target.is_iterable and any(a[path] & b[path] for a, b in runs)
         by_worker = is_copied and target.workers != 1
         by_epoch = is_copied or (len(runs) > 1 and bool(runs[0][0][path] & runs[1][0][path]))
@@ -92,10 +92,10 @@ def repeated_draws(
             if is_global:
                 message = f"{path} is seeded the same in every {when}, so its draws repeat"
                 fix = "Leave the seeding to torch, or seed from torch.initial_seed() % 2**32."
-                yield Fault("MP207", "loader.worker_init_fn", message, severity, fix=fix)
+                yield Symptom("MP207", "loader.worker_init_fn", message, severity, fix=fix)
             else:
                 message = f"{path} is a random generator that gives the same draws in every {when}"
-                yield Fault("MP207", path, message, severity)
+                yield Symptom("MP207", path, message, severity)
 
 
 def _states(done: TrialEpoch, worker: int) -> dict[str, set[str | None]]:
@@ -103,12 +103,12 @@ def _states(done: TrialEpoch, worker: int) -> dict[str, set[str | None]]:
     steps = [step for step in done.steps if step.worker == worker]
     for step in steps:
         for path, state in step.drawn.items():
-            # The probe seeds the global ones, so only how it found them tells anything.
+            # The probe reseeds the global generators, so only their initial states are compared.
             states[path].add(steps[0].seeds.get(path, state))
     return states
 
 
-def wrong_rows(target: CheckTarget, base: Baseline, passes: list[TrialEpoch]) -> Iterator[Fault]:
+def wrong_rows(target: CheckTarget, base: Baseline, passes: list[TrialEpoch]) -> Iterator[Symptom]:
     """An iterable dataset's workers must give each row once between them."""
     if not base.passes:
         return
@@ -126,7 +126,7 @@ def wrong_rows(target: CheckTarget, base: Baseline, passes: list[TrialEpoch]) ->
                     message += ": every worker gives every row"
                 # A stream that packs or batches its share has a remainder in each worker.
                 is_remainder = abs(len(got) - len(rows)) < min(WORKERS, len(rows))
-                yield Fault("MP209", "dataset", message, WARNING if is_remainder else severity)
+                yield Symptom("MP209", "dataset", message, WARNING if is_remainder else severity)
             elif is_fixed and sorted(got) != sorted(rows):
                 yield _with_cause(target, base, passes, "The rows differ in workers")
         elif _is_repeated(base, done):
@@ -134,7 +134,7 @@ def wrong_rows(target: CheckTarget, base: Baseline, passes: list[TrialEpoch]) ->
             if not is_fixed and not _steady_parts(first, reseeded):
                 message += ", or rows that differ only by chance"
                 severity = ERROR if severity == ERROR and _is_sized(target) else WARNING
-            yield Fault("MP209", "dataset", message, severity)
+            yield Symptom("MP209", "dataset", message, severity)
 
 
 def _is_repeated(base: Baseline, done: TrialEpoch) -> bool:

@@ -11,7 +11,7 @@ import torch
 
 from mpdata.process.walk import ATOMS, attributes
 
-LONG, DEEP = 32, 8
+MAX_PARTS, MAX_DEPTH = 32, 8
 GLOBAL_GENERATORS = {
     "random": random.random.__self__,  # type: ignore[attr-defined]
     "numpy.random": np.random.random.__self__,  # type: ignore[attr-defined]
@@ -19,12 +19,12 @@ GLOBAL_GENERATORS = {
 }
 
 
-def digest(value: Any) -> str:
+def digest(value: object) -> str:
     data = value if isinstance(value, bytes) else ascii(value).encode()
     return hashlib.blake2b(data, digest_size=6).hexdigest()
 
 
-def leaves(value: Any, path: str = "item", depth: int = DEEP) -> Iterator[tuple[str, str]]:
+def leaves(value: Any, path: str = "item", depth: int = MAX_DEPTH) -> Iterator[tuple[str, str]]:
     """The path of each part of an item, and a description that changes whenever the part does."""
     cls = type(value)
     if issubclass(cls, ATOMS):
@@ -46,7 +46,7 @@ def leaves(value: Any, path: str = "item", depth: int = DEEP) -> Iterator[tuple[
         else:
             parts = [(f".{name}", part) for name, part in attributes(value).items()]
         found = [leaf for step, part in parts for leaf in leaves(part, path + step, depth - 1)]
-        if len(parts) > LONG or not parts:
+        if len(parts) > MAX_PARTS or not parts:
             found = [(path, f"{cls.__name__} of {len(parts)} #{digest(sorted(found))}")]
         yield from found
 
@@ -68,7 +68,7 @@ def _bytes_of(value: Any) -> bytes | None:
     return bytes(value) if cls in (bytearray, memoryview) else None
 
 
-def tensor_sizes(value: Any, depth: int = DEEP) -> list[int]:
+def tensor_sizes(value: Any, depth: int = MAX_DEPTH) -> list[int]:
     """The bytes of each tensor in a batch."""
     if issubclass(type(value), torch.Tensor):
         return [value.numel() * value.element_size()]

@@ -13,18 +13,18 @@ from typing import Any
 
 import torch.utils.data
 
-from mpdata.diagnose.faults import Fault
+from mpdata.diagnose.faults import Symptom
 from mpdata.diagnose.inspect import settings
 from mpdata.diagnose.inspect.held_objects import open_handles, type_name
 from mpdata.diagnose.inspect.pickling import is_sendable_tensor
 from mpdata.diagnose.target import CheckTarget, contents
 from mpdata.diagnose.trial import fingerprints
 from mpdata.diagnose.trial.fingerprints import GLOBAL_GENERATORS, global_states, state_of
-from mpdata.diagnose.trial.sandbox import Watch
+from mpdata.diagnose.trial.sandbox import StackDumps
 from mpdata.process import culprits
 
 # The parent's handles by path, which a forked worker compares with its own.
-_inherited: dict[str, Callable[[], Any]] = {}
+_inherited: dict[str, Callable[[], object]] = {}
 
 
 @dataclasses.dataclass
@@ -36,47 +36,46 @@ class Step:
     items: list[dict[str, str]]
     tensors: list[int]
     drawn: dict[str, str | None]  # the new state of each generator that the step drew from
-    unsendable: Fault | None = None
+    unsendable: Symptom | None = None
     # In the first step only:
     seeds: dict[str, str | None] = dataclasses.field(default_factory=dict)
     settings: dict[str, str] = dataclasses.field(default_factory=dict)
     reopened: set[str] = dataclasses.field(default_factory=set)
 
 
-def remember(path: str, handle: Any) -> None:
+def remember_handle(path: str, handle: object) -> None:
     try:
-        # Weakly, since LMDB cannot be opened again while the old environment lives.
+        # The reference is weak, since LMDB cannot reopen while the old environment lives.
         _inherited[path] = weakref.ref(handle)
     except TypeError:
         _inherited[path] = lambda: handle
 
 
 class Probe:
-    def __init__(self, target: CheckTarget, watch: Watch, seed: int) -> None:
+    def __init__(self, target: CheckTarget, dumps: StackDumps, seed: int) -> None:
         self.collate_fn, self.worker_init_fn = target.collate_fn, target.worker_init_fn
-        self.is_batched, self.watch, self.seed = target.is_batched, watch, seed
+        self.is_batched, self.dumps, self.seed = target.is_batched, dumps, seed
 
     def start(self, worker: int) -> None:
-        self.watch.arm("worker")
+        self.dumps.enable("worker")
         info: Any = torch.utils.data.get_worker_info()
         self.begin(info.dataset, worker)
 
-    def begin(self, dataset: Any, worker: int = -1) -> None:
-        """Worker -1 is the read with no workers."""
+    def begin(self, dataset: object, worker: int = -1) -> None:
+        """Start to observe the dataset. ``worker`` is -1 for the read with no workers."""
         self.dataset, self.worker, self.number = dataset, worker, 0
-        self.settings = settings.shown(settings.values_in(self._look()))
+        self.settings = settings.shown(settings.values_in(self._find_generators()))
         if self.worker_init_fn is not None and worker >= 0:
             self.worker_init_fn(worker)
-            self._look()
+            self._find_generators()
         self.seeds = global_states()
         self._prepare()
 
     def collate(self, fetched: Any) -> Step:
-        items = [
-            dict(fingerprints.leaves(i)) for i in (fetched if self._is_list(fetched) else [fetched])
-        ]
+        is_list = self.is_batched and type(fetched) is list  # __getitems__ may return anything.
+        items = [dict(fingerprints.leaves(item)) for item in (fetched if is_list else [fetched])]
         batch = fetched if self.collate_fn is None else self.collate_fn(fetched)
-        held = self._look() if self.number == 0 else []
+        held = self._find_generators() if self.number == 0 else []
         drawn = {path: now for path, now in self._states().items() if now != self.before.get(path)}
         step = Step(self.worker, self.number, items, fingerprints.tensor_sizes(batch), drawn)
         if self.worker >= 0:
@@ -87,10 +86,7 @@ class Probe:
         self._prepare()
         return step
 
-    def _is_list(self, fetched: Any) -> bool:
-        return self.is_batched and type(fetched) is list  # __getitems__ may return anything
-
-    def _look(self) -> list[tuple[str, Any]]:
+    def _find_generators(self) -> list[tuple[str, Any]]:
         seen = set(map(id, GLOBAL_GENERATORS.values()))
         held = list(contents(self.dataset, "dataset", seen))
         held += contents(self.collate_fn, "loader.collate_fn", seen)
@@ -114,11 +110,13 @@ def _reopened(held: list[tuple[str, Any]]) -> set[str]:
     return _inherited.keys() - kept
 
 
-def _unsendable(batch: object, name: str) -> Fault | None:
-    """The fault of the innermost part of a batch that cannot reach the parent, if there is one."""
+def _unsendable(batch: object, name: str) -> Symptom | None:
+    """Report the innermost part of a batch that cannot reach the parent, if there is one."""
     failure = functools.partial(culprits.queue_error, skip=is_sendable_tensor, load=True)
     if (error := failure(batch)) is None:
         return None
     where, culprit = culprits.innermost(batch, name, failure, enter_callables=False)
     reason = (failure(culprit) or error).partition(".  ")[0].rstrip(".")
-    return Fault("MP211", where, f"{where} ({type_name(culprit)}) cannot leave a worker: {reason}")
+    return Symptom(
+        "MP211", where, f"{where} ({type_name(culprit)}) cannot leave a worker: {reason}"
+    )

@@ -1,4 +1,4 @@
-"""Run work on a copy of the dataset, in a process that can be ended with all that it started.
+"""Run tasks on a copy of the dataset, in a process that can be ended with all that it started.
 
 No code of the dataset runs in the caller's process. So a read can hang, crash or change the
 dataset, and the caller is left as it was.
@@ -19,7 +19,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing import connection
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -35,6 +35,8 @@ from mpdata.process.transfer import LoadFailure
 if sys.platform == "win32":
     from mpdata.diagnose.trial.windows_job import WindowsJob
 
+T = TypeVar("T")
+
 # A fork is an exact copy and costs nothing, but macOS's own libraries do not survive one.
 COPY_METHOD = "fork" if sys.platform == "linux" else "spawn"
 LINES_SHOWN = 8
@@ -42,24 +44,27 @@ LINES_SHOWN = 8
 
 @dataclasses.dataclass
 class Outcome:
-    """All that a piece of work yielded, and how it stopped if it did not finish."""
+    """All that a task yielded, and how it stopped if it did not finish."""
 
-    results: list[Any] = dataclasses.field(default_factory=list)
+    results: list[object] = dataclasses.field(default_factory=list)
     hung: bool = False
     died: str = ""
     stack: str = ""
 
+    def of_type(self, cls: type[T]) -> list[T]:
+        return [result for result in self.results if isinstance(result, cls)]
+
 
 @dataclasses.dataclass
-class Watch:
+class StackDumps:
     """Where a process leaves its stack when it crashes or hangs."""
 
     folder: str
     timeout: float
 
-    def arm(self, role: str) -> None:
+    def enable(self, role: str) -> None:
         fd = os.open(Path(self.folder, f"{role}-{os.getpid()}"), os.O_WRONLY | os.O_CREAT)
-        faulthandler.disable()  # or it would not take the signals back from torch
+        faulthandler.disable()  # Otherwise enable() would leave torch's signal handlers in place.
         faulthandler.enable(fd)
         if sys.platform == "win32":
             # Soon enough for a worker that took most of the timeout to start.
@@ -72,18 +77,20 @@ class Watch:
             for path in Path(self.folder).glob("*-[0-9]*"):
                 with contextlib.suppress(OSError, ValueError):
                     pid = int(path.name.partition("-")[2])
-                    if Path(self.folder, f"host-{os.getpgid(pid)}").exists():  # still ours
+                    if Path(
+                        self.folder, f"sandbox-{os.getpgid(pid)}"
+                    ).exists():  # its pid was not reused
                         os.kill(pid, signal.SIGUSR1)
             time.sleep(0.3)
 
-    def stack(self) -> str:
-        """The best clue: a worker's stack, else what was printed, else the host's stack."""
-        dumps = [_frames(path) for path in sorted(Path(self.folder).glob("worker-*"))]
+    def best_stack(self) -> str:
+        """A worker's stack, or else a printed traceback, or else the sandbox's stack."""
+        stacks = [_frames(path) for path in sorted(Path(self.folder).glob("worker-*"))]
         printed = Path(self.folder, "output").read_text("utf-8", "replace").rstrip()
         if "Traceback (most recent call last)" in printed:
-            dumps.append("\n".join(printed.splitlines()[-LINES_SHOWN:]))
-        dumps += map(_frames, Path(self.folder).glob("host-*"))
-        return next(filter(None, dumps), "")
+            stacks.append("\n".join(printed.splitlines()[-LINES_SHOWN:]))
+        stacks += map(_frames, Path(self.folder).glob("sandbox-*"))
+        return next(filter(None, stacks), "")
 
 
 def _frames(path: Path) -> str:
@@ -100,52 +107,54 @@ def _frames(path: Path) -> str:
     return ""
 
 
-Work = Callable[[CheckTarget, Watch], Iterator[Any]]
+Task = Callable[[CheckTarget, StackDumps], Iterator[object]]
 
 
-def run(target: CheckTarget, works: Sequence[Work], timeout: float) -> list[Outcome]:
-    """Run the works side by side. Each must yield, if only None, within every ``timeout``."""
+def run(target: CheckTarget, tasks: Sequence[Task], timeout: float) -> list[Outcome]:
+    """Run the tasks side by side. Each must yield, if only None, within every ``timeout``."""
     with contextlib.ExitStack() as stack:
-        hosts = []
-        for work in works:
+        sandboxes = []
+        for task in tasks:
             folder = tempfile.TemporaryDirectory(prefix="mpdata-", ignore_cleanup_errors=True)
-            hosts.append(_Host(target, work, Watch(stack.enter_context(folder), timeout)))
-            stack.callback(hosts[-1].end)
-        while running := [host for host in hosts if host.is_running]:
-            connection.wait([host.pipe for host in running], 0.1)
-            for host in running:
-                host.listen()
-        return [host.outcome for host in hosts]
+            sandboxes.append(
+                _Sandbox(target, task, StackDumps(stack.enter_context(folder), timeout))
+            )
+            stack.callback(sandboxes[-1].end)
+        while running := [sandbox for sandbox in sandboxes if sandbox.is_running]:
+            connection.wait([sandbox.pipe for sandbox in running], 0.1)
+            for sandbox in running:
+                sandbox.poll()
+        return [sandbox.outcome for sandbox in sandboxes]
 
 
-def ending(code: int | None) -> str:
+def describe_exit(code: int | None) -> str:
     """An exit code in words."""
     with contextlib.suppress(ValueError):
         return f"was killed by {signal.Signals(-(code or 0)).name}"
     return f"exited with status {code}"
 
 
-class _Host:
-    def __init__(self, target: CheckTarget, work: Work, watch: Watch) -> None:
-        self.watch, self.outcome, self.is_running = watch, Outcome(), True
-        Path(watch.folder, "output").touch()
+class _Sandbox:
+    def __init__(self, target: CheckTarget, task: Task, dumps: StackDumps) -> None:
+        self.dumps, self.outcome, self.is_running = dumps, Outcome(), True
+        Path(dumps.folder, "output").touch()
         context: Any = multiprocessing.get_context(COPY_METHOD)
         self.pipe, theirs = context.Pipe(duplex=False)
         is_fork = COPY_METHOD == "fork"
-        values = {} if is_fork else settings.values(target)
-        args = (target if is_fork else protect(target), values, work, watch, theirs)
+        values = {} if is_fork else settings.values_in(target.held())
+        args = (target if is_fork else protect(target), values, task, dumps, theirs)
         self.process = context.Process(target=_serve, args=args)
         with theirs, contextlib.nullcontext() if is_fork else starting.starting(COPY_METHOD):
             self.process.start()
         if sys.platform == "win32":
             self.job = WindowsJob(self.process.sentinel)
-        self.heard = time.monotonic()
+        self.last_result_at = time.monotonic()
 
-    def listen(self) -> None:
-        is_alive = self.process.is_alive()  # first, so that its last words are not missed
+    def poll(self) -> None:
+        is_alive = self.process.is_alive()  # Checked first, so that no last result is missed.
         try:
             while self.pipe.poll():
-                result, self.heard = self.pipe.recv(), time.monotonic()
+                result, self.last_result_at = self.pipe.recv(), time.monotonic()
                 if result is StopIteration:
                     self.is_running = False
                     return
@@ -155,13 +164,13 @@ class _Host:
             self.process.join(1)
             is_alive = False
         if not is_alive:
-            self.outcome.died = ending(self.process.exitcode)
-        elif time.monotonic() - self.heard > self.watch.timeout:
+            self.outcome.died = describe_exit(self.process.exitcode)
+        elif time.monotonic() - self.last_result_at > self.dumps.timeout:
             self.outcome.hung = True
-            self.watch.ask_for_stacks()
+            self.dumps.ask_for_stacks()
         else:
             return
-        self.outcome.stack, self.is_running = self.watch.stack(), False
+        self.outcome.stack, self.is_running = self.dumps.best_stack(), False
 
     def end(self) -> None:
         if sys.platform == "win32":
@@ -171,7 +180,7 @@ class _Host:
             for number in (signal.SIGTERM, signal.SIGKILL):
                 with contextlib.suppress(OSError):
                     os.killpg(self.process.pid, number)
-                _wait_for_last_writer(Path(self.watch.folder, "output"))
+                _wait_for_last_writer(Path(self.dumps.folder, "output"))
         self.process.kill()
         self.process.join(5)
         self.pipe.close()
@@ -188,47 +197,53 @@ def _wait_for_last_writer(output: Path) -> None:
             time.sleep(0.01)
 
 
-def _serve(target: CheckTarget, values: Any, work: Work, watch: Watch, pipe: Any) -> None:
-    _detach(watch)
+def _serve(
+    target: CheckTarget,
+    values: dict[settings.Key, object],
+    task: Task,
+    dumps: StackDumps,
+    pipe: connection.Connection,
+) -> None:
+    _detach(dumps)
     if type(target) is LoadFailure:
         target()
     if values:
         settings.restore(target, values)
     starting.is_unguarded = target.unguarded_at is not None
-    for result in work(target, watch):
+    for result in task(target, dumps):
         pipe.send(result)
     pipe.send(StopIteration)
-    threading.Event().wait()  # to be ended: an exit would run the caller's finalizers
+    threading.Event().wait()  # Wait to be killed: exiting would run the caller's finalizers.
 
 
-def _detach(watch: Watch) -> None:
+def _detach(dumps: StackDumps) -> None:
     """Share nothing with the caller that this process or its workers could disturb."""
     gc.freeze()  # the caller's garbage may have finalizers that delete files
-    output = os.open(Path(watch.folder, "output"), os.O_WRONLY | os.O_APPEND)
+    output = os.open(Path(dumps.folder, "output"), os.O_WRONLY | os.O_APPEND)
     if sys.platform != "win32":
         import fcntl
 
         os.setsid()
         fcntl.flock(output, fcntl.LOCK_EX)
         signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the caller's may save a checkpoint
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The caller's handler may save a checkpoint.
         private.forget_forkserver()
         for fd in descriptors.open_files():
             with contextlib.suppress(OSError):
                 if fd > 2 and not fcntl.fcntl(fd, fcntl.F_GETFL) & (os.O_WRONLY | os.O_APPEND):
                     fork.make_private(fd, os.lseek(fd, 0, os.SEEK_CUR))
-        threading.Thread(target=_end_with_caller, args=[watch], daemon=True).start()
+        threading.Thread(target=_end_with_caller, args=[dumps], daemon=True).start()
     CALLERS_STREAMS[:] = sys.stdout, sys.stderr
     os.dup2(output, 1)
     os.dup2(output, 2)
     sys.stdout = sys.stderr = open(output, "w", 1, "utf-8", "replace")  # noqa: SIM115
-    tempfile.tempdir = watch.folder
+    tempfile.tempdir = dumps.folder
     torch.set_num_threads(1)  # as in a worker: the thread pool does not survive a fork
-    watch.arm("host")
+    dumps.enable("sandbox")
 
 
-def _end_with_caller(watch: Watch) -> None:
+def _end_with_caller(dumps: StackDumps) -> None:
     caller: Any = multiprocessing.parent_process()
     caller.join()
-    shutil.rmtree(watch.folder, ignore_errors=True)
+    shutil.rmtree(dumps.folder, ignore_errors=True)
     os.killpg(0, signal.SIGTERM)
