@@ -37,7 +37,7 @@ class Position:
         self._saved = saved
         # A sampler draws either when it is asked for an iterator, or for its first index.
         self._random: list[dict[str, Any]] = [] if saved is None else saved["random"]
-        self._checksums = array.array("L", [0])
+        self._sums = array.array("L", [0])  # the running checksum after each batch
         self._start: dict[str, Any] | None = None
 
     def start_here(self) -> None:
@@ -46,8 +46,8 @@ class Position:
 
     def state(self, length: int | None = None) -> State:
         checksum = self._saved["checksum"] if self._saved else None
-        if self.batches < len(self._checksums):
-            checksum = self._checksums[self.batches]
+        if self.batches < len(self._sums):
+            checksum = self._sums[self.batches]
         upcoming = [_snapshot(self._generators)] if len(self._random) == 1 else []
         return {
             "format": FORMAT,
@@ -75,7 +75,7 @@ class Position:
     def _add_to_checksum(self, index: Any) -> Any:
         first, size = (index[0], len(index)) if type(index) is list and index else (index, 1)
         text = b"%d %d," % (first, size) if isinstance(first, int | np.integer) else b""
-        self._checksums.append(zlib.crc32(text, self._checksums[-1]))
+        self._sums.append(zlib.crc32(text, self._sums[-1]))
         return index
 
     def _replay(self, sampler: Iterable[Any], saved: State) -> Iterator[Any]:
@@ -89,7 +89,7 @@ class Position:
             upcoming = list(itertools.islice(indices, count, count + 1))
         # Trainers give every rank the first rank's state, whose checksum fits only that rank.
         comparable = saved["rank"] == distributed_shard()[0] and saved["checksum"] is not None
-        if comparable and self._checksums[count : count + 1].tolist() != [saved["checksum"]]:
+        if comparable and self._sums[count : count + 1].tolist() != [saved["checksum"]]:
             warnings.warn(
                 f"The first {count:,} batches are not those of the saved run, so this epoch will "
                 "repeat some items and miss others. Keep the dataset, batch size, sampler, seed "
