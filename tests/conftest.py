@@ -1,3 +1,11 @@
+"""Fixtures for all tests, and the choice of start methods.
+
+A test that takes ``method``, ``start_method`` or ``pickling_method`` runs under each start method.
+Its spawn case runs only if the test is marked with ``pytest.mark.spawn``, if the platform has no
+forkserver, or with ``--all-start-methods``. Mark a test of what differs under spawn: importing
+``__main__`` again, a fresh interpreter's state, or the passing of descriptors.
+"""
+
 import gc
 import multiprocessing
 import weakref
@@ -25,9 +33,13 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    if PICKLING != "spawn" and not config.getoption("--all-start-methods"):
+    if not spawns_everywhere(config):
         config.hook.pytest_deselected(items=list(filter(is_optional_spawn_case, items)))
         items[:] = [item for item in items if not is_optional_spawn_case(item)]
+
+
+def spawns_everywhere(config):
+    return PICKLING == "spawn" or config.getoption("--all-start-methods")
 
 
 def is_optional_spawn_case(item):
@@ -92,6 +104,12 @@ def start_method(request):
 def pickling_method(request):
     """Every start method that pickles the dataset."""
     return request.param
+
+
+@pytest.fixture(scope="session")
+def start_methods(pytestconfig):
+    """The methods for a test that loops over them itself, to share one costly setup."""
+    return [name for name in START_METHODS if name != "spawn" or spawns_everywhere(pytestconfig)]
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import traceback
 from pathlib import Path
 
 import pytest
@@ -45,7 +46,17 @@ def load(dataset, method, workers=2, **options):
         if sys.platform == "win32":
             FAILED_STARTS.append(error)
         raise
-    return list(items)
+    return drain(items)
+
+
+def drain(items):
+    """List the items of a pass. If that fails, the workers end as soon as the error is dropped."""
+    try:
+        return list(items)
+    except Exception as error:
+        # Torch's frames keep the pass in a cycle, whose collection takes 5 seconds a worker.
+        traceback.clear_frames(error.__traceback__)
+        raise
 
 
 def python(*args, cwd=None, env=None, check=True, timeout=200, prefix=()):

@@ -15,7 +15,7 @@ import soundfile
 from PIL import Image
 
 import mpdata
-from tests.helpers import PYTHONPATH, QUICK, START_METHODS, as_is, script, with_tmpfs
+from tests.helpers import PYTHONPATH, QUICK, as_is, script, with_tmpfs
 
 posix = pytest.mark.skipif(os.name != "posix", reason="this needs POSIX signals or limits")
 
@@ -68,7 +68,10 @@ def without_orphans(source, argument, temporary):
             process.kill()
 
 
-@pytest.mark.parametrize("fault", ["break", "worker killed", "parent killed", "Ctrl-C"])
+@pytest.mark.parametrize(
+    "fault",
+    ["break", "worker killed", pytest.param("parent killed", marks=pytest.mark.spawn), "Ctrl-C"],
+)
 def test_a_run_that_is_cut_short_leaves_nothing_behind(fault, start_method, tmp_path):
     if fault == "Ctrl-C" and os.name != "posix":
         pytest.skip("Ctrl-C on Windows needs a console")
@@ -213,7 +216,7 @@ def test_a_full_or_read_only_temporary_folder_is_no_obstacle(options, tmp_path):
 
 
 @posix
-def test_1000_datasets_in_one_work_under_256_descriptors(tmp_path):
+def test_1000_datasets_in_one_work_under_256_descriptors(tmp_path, start_methods):
     for i in range(1000):
         if i % 2:
             soundfile.write(tmp_path / f"{i}.flac", np.full(8, i, "i2"), 8000)
@@ -221,8 +224,7 @@ def test_1000_datasets_in_one_work_under_256_descriptors(tmp_path):
             with h5py.File(tmp_path / f"{i}.h5", "w") as file:
                 file.create_dataset("x", data=[i], chunks=True)
     source = """
-        import resource, torch, mpdata
-        from tests.helpers import START_METHODS
+        import resource, sys, torch, mpdata
         from tests.test_faults import last_value
 
         def part(i):
@@ -235,12 +237,13 @@ def test_1000_datasets_in_one_work_under_256_descriptors(tmp_path):
             resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
             joined = torch.utils.data.ConcatDataset(map(part, range(1000)))
             print([joined[i] for i in range(1000)] == list(range(1000)))
-            for method in START_METHODS:
+            for method in sys.argv[1:]:
                 for cls in (mpdata.DataLoader, torch.utils.data.DataLoader):
                     loader = cls(joined, 1000, num_workers=1, multiprocessing_context=method)
                     print([batch.tolist() for batch in loader] == [list(range(1000))])
     """
-    assert script(tmp_path, source).stdout.split() == ["True"] * (1 + 2 * len(START_METHODS))
+    output = script(tmp_path, source, *start_methods).stdout
+    assert output.split() == ["True"] * (1 + 2 * len(start_methods))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="400 spawned workers would take too long")

@@ -12,7 +12,7 @@ from torch.utils import data
 
 import mpdata
 from mpdata.process import private
-from tests.helpers import PICKLING, QUICK
+from tests.helpers import PICKLING, QUICK, drain
 
 Point = collections.namedtuple("Point", "x y")
 DTYPES = [
@@ -207,7 +207,7 @@ class Large(data.Dataset):
 
 def outcome(loader):
     try:
-        return [data.default_convert(batch) for batch in loader]
+        return [data.default_convert(batch) for batch in drain(loader)]
     except Exception as error:
         return type(error)
 

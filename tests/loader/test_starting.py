@@ -13,7 +13,6 @@ import mpdata
 from mpdata.process import private
 from tests.helpers import PICKLING, START_METHODS, script
 
-PICKLING_METHODS = [method for method in START_METHODS if method != "fork"]
 UNGUARDED = """
     import collections, sys
     import numpy as np, torch
@@ -45,11 +44,10 @@ UNGUARDED = """
 """
 
 
-@pytest.mark.parametrize("method", PICKLING_METHODS)
 @pytest.mark.spawn
-def test_a_script_with_no_guard_an_open_file_and_a_dot_dict_works(tmp_path, method):
+def test_a_script_with_no_guard_an_open_file_and_a_dot_dict_works(tmp_path, pickling_method):
     np.savez(tmp_path / "rows", x=[1, 2, 3])
-    output = script(tmp_path, UNGUARDED.format(package="mpdata"), method).stdout
+    output = script(tmp_path, UNGUARDED.format(package="mpdata"), pickling_method).stdout
     assert output.splitlines() == ["top", "[12, 22, 32] True", "[12, 22, 32] True"]
 
 

@@ -10,7 +10,7 @@ import nbformat
 import numpy as np
 import pytest
 
-from tests.helpers import PICKLING, START_METHODS, needs_fork, python
+from tests.helpers import PICKLING, needs_fork, python
 from tests.migrate.checking import dataset, migrate, write
 from tests.notebooks import run_cells
 
@@ -112,7 +112,7 @@ def run_all(folder, names, *methods):
 
 
 @pytest.fixture(scope="module")
-def outcomes(tmp_path_factory):
+def outcomes(tmp_path_factory, start_methods):
     """The folder, and the items before and after. One interpreter runs all, to share its start."""
     folder = tmp_path_factory.mktemp("programs")
     with h5py.File(folder / "x.h5", "w") as file:
@@ -127,8 +127,7 @@ def outcomes(tmp_path_factory):
     names = [f"p_{name}" for name in PROGRAMS]
     before = run_all(folder, names, PICKLING)
     assert migrate(folder) == []
-    methods = [method for method in START_METHODS if method != "spawn" or method == PICKLING]
-    return folder, before, run_all(folder, names, "none", *methods)
+    return folder, before, run_all(folder, names, "none", *start_methods)
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

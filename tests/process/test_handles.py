@@ -100,13 +100,13 @@ def test_a_read_error_in_a_worker_keeps_its_type_and_names_the_file(method, tmp_
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no descriptor limit to lower")
-def test_700_hdf5_files_read_under_a_limit_of_256_descriptors(tmp_path):
+def test_700_hdf5_files_read_under_a_limit_of_256_descriptors(tmp_path, start_methods):
     for i in range(700):
         with h5py.File(tmp_path / f"{i}.h5", "w") as file:
             file["x"] = [i * 3]
     source = """
-        import resource, h5py, mpdata
-        from tests.helpers import START_METHODS, load
+        import resource, sys, h5py, mpdata
+        from tests.helpers import load
 
         class Rows(mpdata.LazyFileDataset):
             def __getitem__(self, i):
@@ -116,10 +116,11 @@ def test_700_hdf5_files_read_under_a_limit_of_256_descriptors(tmp_path):
             resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
             dataset = Rows(f"{i}.h5" for i in range(700))
             dataset.lazies = [mpdata.lazy(h5py.File, path, "r") for path in dataset.paths]
-            for method in (None, *START_METHODS):
+            for method in (None, *sys.argv[1:]):
                 print(load(dataset, method, workers=1) == [(i * 3, i * 3) for i in range(700)])
     """
-    assert script(tmp_path, source).stdout.split() == ["True"] * 4
+    output = script(tmp_path, source, *start_methods).stdout
+    assert output.split() == ["True"] * (1 + len(start_methods))
 
 
 def test_lazy_opens_nothing_until_it_is_used(tmp_path):

@@ -106,6 +106,7 @@ def test_two_ranks_get_equal_disjoint_shares(tmp_path):
             dist.destroy_process_group()
 
         if __name__ == "__main__":
+            multiprocessing.set_forkserver_preload(["torch"])
             context = multiprocessing.get_context("{PICKLING}")
             ranks = [context.Process(target=rank, args=[n], daemon=True) for n in range(2)]
             [each.start() for each in ranks]
