@@ -36,6 +36,12 @@ def pytest_collection_modifyitems(config, items):
     if not spawns_everywhere(config):
         config.hook.pytest_deselected(items=list(filter(is_optional_spawn_case, items)))
         items[:] = [item for item in items if not is_optional_spawn_case(item)]
+    # The slow files go first, so that no core is left waiting for one at the end.
+    items.sort(key=starts_interpreters, reverse=True)
+
+
+def starts_interpreters(item):
+    return any(hasattr(item.module, name) for name in ("python", "run_cells", "script", "torchrun"))
 
 
 def spawns_everywhere(config):
