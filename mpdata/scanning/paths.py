@@ -69,9 +69,10 @@ class PathScan:
                 is_folder = found.kind == "folder"
                 report._base = as_prefix(found.path if is_folder else os.path.dirname(found.path))
             try:
-                self._add_file(found.path, len(names) == 1) if found.kind == "file" else self._add(
-                    found
-                )
+                if found.kind == "file":
+                    self._add_file(found.path, is_alone=len(names) == 1)
+                else:
+                    self._add_folder(found)
             except ReadError as error:
                 report.errors.append(Problem(error.path or found.path, error.reason))
             except RecordError as error:
@@ -90,7 +91,7 @@ class PathScan:
             self.tasks.add(dataset, [ids for _, ids in images])
         self._build_audio(threads)
 
-    def _add(self, found: Resolved, archive: str | None = None) -> None:
+    def _add_folder(self, found: Resolved, archive: str | None = None) -> None:
         """Take from a folder, glob or archive what the datasets would."""
         self.report.errors += [Problem(e.path or found.path, e.reason) for e in found.errors]
         found.errors, pictures, clips = [], found.having(suffixes_of(IMAGE_DECODERS)), []
@@ -117,7 +118,7 @@ class PathScan:
                 self.storage.mount(path)
             except Exception as error:
                 raise RecordError(f"it cannot be opened as a zip: {error}") from error
-            self._add(resolve(self.storage, path), path)
+            self._add_folder(resolve(self.storage, path), path)
         elif name.endswith(suffixes_of(AUDIO_DECODERS)) or _is_array(path):
             self.entries.append(Entry(path))
         elif name.endswith(suffixes_of(IMAGE_DECODERS)) or (is_alone and self._is_image(path)):
