@@ -68,9 +68,6 @@ class Symptom:
     place: tuple[str, int] | None = None
 
 
-Fault = Symptom  # the name that inspect/held_objects.py imports
-
-
 @dataclasses.dataclass(frozen=True, repr=False)
 class CheckReport:
     """What ``mpdata.check`` found. It is true when ``ok``, and prints as its findings.

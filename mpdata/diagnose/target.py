@@ -36,7 +36,7 @@ class CheckTarget:
                 "check takes a DataLoader, an IterableDataset, or an object with __getitem__ and "
                 f"__len__, not a {cls.__name__}. For source files, run: mpdata check PATH"
             )
-        self.uses_mpdata_loader = self.is_cured = isinstance(loader, DataLoader)
+        self.uses_mpdata_loader = isinstance(loader, DataLoader)
         self.collate_fn = getattr(loader, "collate_fn", None)
         self.worker_init_fn = getattr(loader, "worker_init_fn", None)
         self.sampler: Any = getattr(loader, "sampler", None)

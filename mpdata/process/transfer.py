@@ -16,9 +16,10 @@ from mpdata.process.pickler import Pickler, Unpickler, natural_reduce
 
 T = TypeVar("T")
 
-# Format 1: load(1, pickle of protocol 5, values left out). Every function that such a pickle
-# names, in any module, is part of the format and must keep its name and arguments.
-FORMAT = 1
+# A stored dataset is load(format, pickle of protocol 5, values left out). Every function that
+# such a pickle names must keep its arguments. Format 2 differs from 1 only in those names' modules
+# and in a few attributes, which mpdata.legacy maps.
+FORMAT = 2
 # If a child dies as it starts, a parent that has more than the pipe's 64 KB to write hangs.
 PIPE_BUDGET = 16 << 10
 
@@ -54,7 +55,7 @@ def unwrap(value: object) -> object:
 
 
 def load(version: int, payload: bytes, values: list[Any]) -> Any:
-    if version != FORMAT:
+    if version > FORMAT:
         raise TransferError(f"This dataset was saved in format {version}. Upgrade mpdata.")
     return Unpickler(values.__getitem__).unpack(payload)
 

@@ -1,4 +1,4 @@
-"""Faults that show in what a dataset holds. A trial can miss these by luck."""
+"""Symptoms that show in what a dataset holds. A trial can miss these by luck."""
 
 import contextlib
 import dis
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from mpdata.diagnose.faults import Fault
+from mpdata.diagnose.faults import Symptom
 from mpdata.diagnose.target import CheckTarget, contents
 from mpdata.process import registry
 from mpdata.process.kinds import HandleKind, kind_of
@@ -69,12 +69,12 @@ def _is_writable(kind: HandleKind, value: object) -> bool:
     return False
 
 
-def shared_by_fork(target: CheckTarget) -> Iterator[tuple[Handle, Fault]]:
+def shared_by_fork(target: CheckTarget) -> Iterator[tuple[Handle, Symptom]]:
     """The handles that a forked worker would inherit and that mpdata does not repair."""
     held = list(target.held())
     seen: set[int] = set()
     roots = [value for _, value in held if registry.is_protected(value)]
-    roots = list(target.parts().values()) if target.is_cured else roots
+    roots = list(target.parts().values()) if target.uses_mpdata_loader else roots
     repaired = {id(value) for root in roots for _, value in contents(root, "", seen)}
     names_used = target.names_used()
     for handle in open_handles(held):
@@ -85,17 +85,17 @@ def shared_by_fork(target: CheckTarget) -> Iterator[tuple[Handle, Fault]]:
         if not kind.is_safe_to_share(value, names_used):
             message += ", so their reads can return wrong data with no error"
             severity = ERROR
-        yield handle, Fault("MP201", path, message, severity, ("fork",), fix=handle_fix(value))
+        yield handle, Symptom("MP201", path, message, severity, ("fork",), fix=handle_fix(value))
 
 
-def accelerator_tensors(target: CheckTarget) -> Iterator[Fault]:
+def accelerator_tensors(target: CheckTarget) -> Iterator[Symptom]:
     for path, value in target.held():
         if issubclass(type(value), torch.Tensor) and value.device.type not in ("cpu", "meta"):
-            yield Fault("MP210", path, f"{path} is a tensor on {value.device}")
+            yield Symptom("MP210", path, f"{path} is a tensor on {value.device}")
             return
 
 
-def stale_epochs(target: CheckTarget) -> Iterator[Fault]:
+def stale_epochs(target: CheckTarget) -> Iterator[Symptom]:
     """A ``set_epoch`` that only assigns an attribute changes the parent's copy alone."""
     if target.has_loader and not target.is_persistent:
         return
@@ -115,7 +115,7 @@ def stale_epochs(target: CheckTarget) -> Iterator[Fault]:
                 )
                 severity = ERROR if target.is_persistent else NOTE
                 place = method.__code__.co_filename, method.__code__.co_firstlineno
-                yield Fault("MP208", f"{path}.set_epoch", message, severity, place=place)
+                yield Symptom("MP208", f"{path}.set_epoch", message, severity, place=place)
                 return
 
 
