@@ -22,7 +22,7 @@ WATCHED = """
     from torch.optim.optimizer import register_optimizer_step_post_hook
     from mpdata.loader.position import Position
 
-    passes, weights, mappings, note = {}, {}, [], Position._note
+    passes, weights, mappings, note = {}, {}, [], Position._add_to_checksum
 
     def noted(self, batch):
         passes.setdefault(self, []).append(batch)
@@ -38,7 +38,7 @@ WATCHED = """
 
     if __name__ == "__main__":
         rank, example = os.environ["RANK"], importlib.import_module("examples." + sys.argv.pop(1))
-        Position._note = noted
+        Position._add_to_checksum = noted
         batches, example.batches = getattr(example, "batches", None), watched
         register_optimizer_step_post_hook(stepped)
         sys.argv += ["--out", "out" + rank]

@@ -4,6 +4,7 @@ import copy
 import inspect
 import operator
 import os
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, SupportsIndex, TypeVar
 
@@ -12,8 +13,9 @@ from torch.utils.data import Dataset, IterableDataset
 
 from mpdata.datasets import seeds
 from mpdata.datasets.sources import Paths, as_paths
+from mpdata.datasets.wrappers import reachable
 from mpdata.errors import ReadError, unreadable, whole_number
-from mpdata.process.epoch import Automatic, Epoch
+from mpdata.process.epoch import Epoch
 from mpdata.process.handles import Handles
 from mpdata.process.records.table import Records
 from mpdata.process.registry import protect
@@ -152,9 +154,16 @@ class LazyFileDataset(Dataset[Any]):
         return seeds.mix(purpose, self._mpdata_seed, self._mpdata_epoch.get(), index)
 
     def set_epoch(self, epoch: int) -> None:
-        """Set the epoch that ``rng`` depends on, here and in running workers."""
-        self._mpdata_epoch.set(whole_number("epoch", epoch, minimum=0))
-        self._mpdata_epoch.is_chosen = type(epoch) is not Automatic
+        """Set the epoch that ``rng`` depends on, here and in running workers.
+
+        It also calls ``set_epoch`` on the mpdata datasets that this one holds.
+        """
+        if type(epoch) is not int or epoch < 0:
+            epoch = whole_number("epoch", epoch, minimum=0)
+        self._mpdata_epoch.set(epoch)
+        self._mpdata_epoch.is_chosen = True
+        if not _setting.is_listed:
+            set_epochs(datasets_in(self)[1:], epoch)
 
     def close(self) -> None:
         """Close this process's handles, those of ``lazy`` attributes too. The next read reopens."""
@@ -171,6 +180,29 @@ class LazyFileDataset(Dataset[Any]):
         twin = shallow_copy(self)
         vars(twin).update(_mpdata_handles=Handles(), _mpdata_epoch=copy.copy(self._mpdata_epoch))
         return twin
+
+
+def datasets_in(dataset: object) -> list[LazyFileDataset]:
+    """The mpdata datasets under any wrappers, outermost first. The dataset itself counts too."""
+    found: list[Any] = reachable(dataset)
+    return [one for one in found if issubclass(type(one), LazyFileDataset)]
+
+
+class _Setting(threading.local):
+    is_listed = False  # Whether the caller of ``set_epoch`` sees to the inner datasets itself.
+
+
+_setting = _Setting()
+
+
+def set_epochs(datasets: list[LazyFileDataset], epoch: int) -> None:
+    """Call ``set_epoch`` once on each of these, and on none of the others that they hold."""
+    before, _setting.is_listed = _setting.is_listed, True
+    try:
+        for dataset in datasets:
+            dataset.set_epoch(epoch)
+    finally:
+        _setting.is_listed = before
 
 
 def _is_plain_init(method: Callable[..., Any]) -> bool:

@@ -2,20 +2,23 @@
 
 import collections
 import contextlib
+import inspect
 import itertools
 import multiprocessing
 import warnings
-from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch.utils.data
 
-from mpdata.loader import epochs, position
+from mpdata.datasets.base import LazyFileDataset, datasets_in
+from mpdata.loader import position
+from mpdata.loader.epochs import Notes, PassEpoch, samplers_in
+from mpdata.loader.iterator import LoaderIterator
 from mpdata.loader.position import Position, State, TrackedSampler
 from mpdata.loader.starting import starting
 from mpdata.loader.worker_setup import SetupAttribute, WorkerSetup
-from mpdata.process import private
-from mpdata.process.locks import process_lock
+from mpdata.process.epoch import PinnedEpochs
+from mpdata.process.private import PERSISTENT_ITERATOR
 
 T = TypeVar("T", covariant=True)
 DATA_PIPES = tuple(
@@ -32,51 +35,68 @@ class DataLoader(torch.utils.data.DataLoader[T]):
     ``worker_init_fn``. A script needs no main guard. Batches travel in shared buffers that are
     used again, but never while you hold the batch or any view of it.
 
-    Pass ``n`` of a loader runs as epoch ``n`` of its mpdata datasets and its samplers. Once you
-    call ``set_epoch`` on one of them yourself, they all follow that instead.
+    Args:
+        *args: The arguments of torch's loader, by position or by name.
+        auto_epoch: Run pass ``n`` as epoch ``n`` of the mpdata datasets and the samplers. Once you
+            call ``set_epoch`` on one of them, they all follow that. False sets no epoch at all.
+        reseed: Seed the random generators that the dataset holds, anew for each worker and epoch.
     """
 
+    auto_epoch = True  # The defaults serve a loader that release 0.1 pickled.
+    reseed = False
     _passes = 0
-    _marked: Sequence[object] = ()  # Samplers, not a flag: Lightning copies it to new loaders.
-    _position: Position | None = None  # of the pass that was advanced last
+    _notes: Notes = ()
+    _position: Position | None = None  # Of the pass that was advanced last.
     _loaded: State | None = None
     _persistent: tuple[WorkerSetup, TrackedSampler] | None = None
 
+    def __init__(
+        self, *args: Any, auto_epoch: bool = True, reseed: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.auto_epoch, self.reseed = auto_epoch, reseed
+
     def __iter__(self) -> Any:
-        resumes = self._loaded is not None
-        if not private.has_persistent_workers(self):
-            # Lightning can end persistent workers. New ones must not get the old ones' buffers.
-            self._persistent = None
-        self._position = where = self._begin_pass()
-        sampler = "sampler" if self.batch_sampler is None else "batch_sampler"
-        order = TrackedSampler(getattr(self, sampler), where)
-        parts: dict[str, Any] = {}
-        pinned = None
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(process_lock("loader"))
+        datasets = datasets_in(self.dataset)
+        pass_epoch, where = self._begin_pass(datasets)
+        self._position = where
+        epochs = [dataset._mpdata_epoch for dataset in datasets]
+        order = TrackedSampler(self._top_sampler(), where)
+        with where.resuming():
             if self.num_workers == 0:
-                pinned = epochs.Pinned(self.dataset)
-            else:
-                setup, order = self._persistent or (
-                    WorkerSetup(self, epochs.Pinned(self.dataset)),
-                    order,
-                )
-                setup.epochs.update()
+                pinned, batches = PinnedEpochs(epochs, for_workers=False), self._start(order)
+                return LoaderIterator(self, batches, where, pass_epoch, pinned)
+            # Lightning can end persistent workers. New ones must not get the old ones' buffers.
+            if self._persistent and getattr(self, PERSISTENT_ITERATOR, None) is not None:
+                setup, order = self._persistent
                 order.position = where
-                method = (self.multiprocessing_context or multiprocessing).get_start_method()
-                stack.enter_context(starting(method))
-                parts = {"worker_init_fn": setup, "collate_fn": SetupAttribute(setup, "collate")}
-                if method == "fork":
-                    parts["collate_fn"] = setup.collate
-                elif not isinstance(self.dataset, DATA_PIPES):  # Torch inspects a DataPipe.
+                setup.epochs.update()
+            else:
+                setup = WorkerSetup(self, PinnedEpochs(epochs, for_workers=True))
+            setup.begin_pass(where.epoch)
+            method = (self.multiprocessing_context or multiprocessing).get_start_method()
+            parts: dict[str, object] = {"worker_init_fn": setup, "collate_fn": setup.collate}
+            if method != "fork":
+                parts["collate_fn"] = SetupAttribute(setup, "collate")
+                if not isinstance(self.dataset, DATA_PIPES):  # Torch inspects a DataPipe.
                     parts["dataset"] = SetupAttribute(setup, "dataset")
-            if resumes and where.batches:
-                stack.enter_context(position.global_generators_kept())
-            stack.enter_context(self._replaced({**parts, sampler: order}))
-            batches = super().__iter__()
-            if self.persistent_workers and self.num_workers:
-                self._persistent = setup, order
-        return LoaderIterator(self, batches, where, pinned)
+            with starting(method):
+                batches = self._start(order, **parts)
+        if self.persistent_workers:
+            vars(self).update({"_persistent": (setup, order), PERSISTENT_ITERATOR: batches})
+        return LoaderIterator(self, batches, where, pass_epoch, setup)
+
+    def _start(self, order: TrackedSampler, **parts: object) -> Any:
+        """Have torch start a pass on a twin that has these parts, so this loader is unchanged."""
+        # A subclass's __del__ might close what the twin shares with this loader.
+        twin = object.__new__(DataLoader if hasattr(self, "__del__") else type(self))
+        parts["sampler" if self.batch_sampler is None else "batch_sampler"] = order
+        vars(twin).update(vars(self), **parts)
+        return super(DataLoader, twin).__iter__()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy starts workers of its own."""
+        return {**vars(self), "_persistent": None, PERSISTENT_ITERATOR: None}
 
     def state_dict(self) -> dict[str, Any]:
         """How far the current pass has got, for a checkpoint. It follows torchdata's protocol."""
@@ -87,17 +107,24 @@ class DataLoader(torch.utils.data.DataLoader[T]):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Have the next pass go on from a saved one, with any number of workers."""
-        self._loaded = position.checked_state(state_dict)
-        self._marked = epochs.mark(self, self._marked)
+        self._loaded = saved = position.checked_state(state_dict)
+        if self.auto_epoch:
+            pass_epoch = PassEpoch([], samplers_in(self), self._notes)
+            self._notes = pass_epoch.notes
+            pass_epoch.expect(
+                saved["epoch"] + (saved["finished"] or saved["batches"] == saved["length"])
+            )
 
     def _top_sampler(self) -> Any:
         return self.sampler if self.batch_sampler is None else self.batch_sampler
 
-    def _begin_pass(self) -> Position:
-        self._marked = epochs.mark(self, self._marked)
-        chosen = epochs.chosen_by_user(self)
-        wanted = next(iter(chosen.values()), None)
-        found = (getattr(holder, "generator", None) for holder in (self, *epochs.samplers_in(self)))
+    def _begin_pass(self, datasets: list[LazyFileDataset]) -> tuple[PassEpoch, Position]:
+        """Settle the epoch, and where in it the pass starts."""
+        samplers = samplers_in(self)
+        pass_epoch = PassEpoch(datasets, samplers, self._notes)
+        self._notes, self._passes = pass_epoch.notes, max(self._passes, pass_epoch.inherited)
+        wanted = pass_epoch.chosen
+        found = (getattr(holder, "generator", None) for holder in (self, *samplers))
         generators = list({id(g): g for g in found if isinstance(g, torch.Generator)}.values())
         saved, self._loaded = self._loaded, None
         had_begun = saved is not None and saved["random"]
@@ -105,12 +132,13 @@ class DataLoader(torch.utils.data.DataLoader[T]):
             self._passes = saved["epoch"]
             saved = self._still_to_do(saved, wanted, generators)
         epoch = self._passes if wanted is None else wanted
-        epochs.advance(self, epoch, chosen)
+        if self.auto_epoch:
+            pass_epoch.begin(epoch)
         self._passes += 1
         where = Position(epoch, generators, saved)
         if had_begun and self.persistent_workers:  # They are seeded only on the first pass.
             where.start_here()
-        return where
+        return pass_epoch, where
 
     def _still_to_do(
         self, saved: State, wanted: int | None, generators: list[torch.Generator]
@@ -135,48 +163,13 @@ class DataLoader(torch.utils.data.DataLoader[T]):
             return None
         return saved if saved["random"] else None
 
-    @contextlib.contextmanager
-    def _replaced(self, parts: dict[str, Any]) -> Iterator[None]:
-        """Replace attributes of the loader only while torch reads them to start a pass."""
-        own = {name: vars(self)[name] for name in parts}
-        vars(self).update(parts)
-        try:
-            yield
-        finally:
-            vars(self).update(own)
+
+def _full_signature() -> inspect.Signature:
+    """Torch's parameters and then ours. Lightning reads them to make a loader like the user's."""
+    ours = inspect.signature(DataLoader.__init__)
+    stock = inspect.signature(torch.utils.data.DataLoader.__init__).parameters.values()
+    added = (each for each in ours.parameters.values() if each.kind is each.KEYWORD_ONLY)
+    return ours.replace(parameters=[*stock, *added])
 
 
-class LoaderIterator:
-    """One pass over the data: torch's iterator, in the epoch that it began with."""
-
-    def __init__(
-        self, loader: DataLoader[Any], batches: Any, where: Position, pinned: epochs.Pinned | None
-    ) -> None:
-        self._loader, self._batches, self._where, self._pinned = loader, batches, where, pinned
-        self._failed = 0
-
-    def __iter__(self) -> "LoaderIterator":
-        return self
-
-    def __next__(self) -> Any:
-        self._loader._position = self._where
-        try:
-            with self._pinned.held() if self._pinned else contextlib.nullcontext():
-                batch = next(self._batches)
-        except StopIteration:
-            self._where.is_finished = True
-            raise
-        except Exception as error:
-            # A timed-out batch is delivered later, so it does not count as failed.
-            self._failed += not str(error).startswith("DataLoader timed out")
-            raise
-        # A failed batch counts only once a later one arrives. Until then, resuming retries it.
-        self._where.batches += 1 + self._failed
-        self._failed = 0
-        return batch
-
-    def __len__(self) -> int:
-        return len(self._batches)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_batches"), name)
+DataLoader.__init__.__signature__ = _full_signature()  # type: ignore[attr-defined]

@@ -19,13 +19,16 @@ import torch
 from mpdata.datasets.samplers.base import distributed_shard
 from mpdata.errors import ArgumentError
 
-# Format 1: the keys of ``Position.state``. Values are what ``torch.load`` takes by default.
+# Format 1: the keys of ``Position.state``, of which release 0.1 wrote all but "drawn". The values
+# are what ``torch.load`` takes by default.
 FORMAT = 1
 State = dict[str, Any]
 
 
 class Position:
     """The progress of one pass. It records the sampler's indices, or skips them to resume."""
+
+    _before_start: State | None = None
 
     def __init__(
         self, epoch: int, generators: list[torch.Generator], saved: State | None = None
@@ -44,15 +47,31 @@ class Position:
         """Draw the order from the generators as they are now, whatever torch draws first."""
         self._start = _snapshot(self._generators)
 
+    @contextlib.contextmanager
+    def resuming(self) -> Iterator[None]:
+        """Undo what torch draws as a pass starts, since the saved run had drawn that already."""
+        self._before_start = _snapshot([]) if self.batches else None
+        try:
+            yield
+        finally:
+            self._undo_start()
+
+    def _undo_start(self) -> None:
+        if self._before_start is not None:
+            _restore(self._before_start, [])
+            self._before_start = None
+
     def state(self, length: int | None = None) -> State:
         checksum = self._saved["checksum"] if self._saved else None
         if self.batches < len(self._sums):
             checksum = self._sums[self.batches]
+        drawn = max(len(self._sums) - 1, (self._saved or {}).get("drawn", 0))
         upcoming = [_snapshot(self._generators)] if len(self._random) == 1 else []
         return {
             "format": FORMAT,
             "epoch": int(self.epoch),
             "batches": self.batches,
+            "drawn": drawn,
             "finished": self.is_finished,
             "length": length,
             "random": self._random + upcoming,
@@ -79,14 +98,17 @@ class Position:
         return index
 
     def _replay(self, sampler: Iterable[Any], saved: State) -> Iterator[Any]:
+        self._undo_start()  # Workers are sent indices while the pass starts, and those draws stay.
         count = saved["batches"]
-        with global_generators_kept():
+        # The saved run's generators stood just after these draws. Any more would be made twice.
+        drawn = max(saved.get("drawn", count + 1), count)
+        with global_generators_kept(unless=self._random[-1] if not drawn else None):
             for snapshot in self._random[:1]:
                 _restore(snapshot, self._generators)
             indices = map(self._add_to_checksum, iter(sampler))
             for snapshot in self._random[1:]:
                 _restore(snapshot, self._generators)
-            upcoming = list(itertools.islice(indices, count, count + 1))
+            upcoming = list(itertools.islice(indices, count, max(drawn, 1)))
         # Trainers give every rank the first rank's state, whose checksum fits only that rank.
         comparable = saved["rank"] == distributed_shard()[0] and saved["checksum"] is not None
         if comparable and self._sums[count : count + 1].tolist() != [saved["checksum"]]:
@@ -113,7 +135,7 @@ class TrackedSampler:
 
 
 def checked_state(state: object) -> State:
-    keys = Position(0, []).state().keys()
+    keys = Position(0, []).state().keys() - {"drawn"}
     if isinstance(state, dict) and state.get("format", FORMAT) != FORMAT:
         raise ArgumentError(f"state has format {state['format']}. Upgrade mpdata to load it.")
     if not isinstance(state, dict) or not keys <= state.keys():
@@ -122,13 +144,26 @@ def checked_state(state: object) -> State:
 
 
 @contextlib.contextmanager
-def global_generators_kept() -> Iterator[None]:
-    """Undo any draws from the global generators, so that resuming leaves them as they were."""
+def global_generators_kept(unless: State | None = None) -> Iterator[None]:
+    """A resumed run must not draw again what the saved run had drawn before its checkpoint.
+
+    Args:
+        unless: A snapshot from before draws that the saved run had not made yet. A generator that
+            stands exactly there is left to move on.
+    """
     before = _snapshot([])
     try:
         yield
     finally:
-        _restore(before, [])
+        after = _snapshot([])
+        moves_on = [name for name in before if unless and _same_state(before, unless, name)]
+        _restore(before | {name: after[name] for name in moves_on}, [])
+
+
+def _same_state(one: State, other: State, name: str) -> bool:
+    if name == "torch":
+        return torch.equal(one[name][0], other[name][0].cpu())
+    return list(one[name][1]) == list(other[name][1]) and one[name][2] == other[name][2]
 
 
 def _snapshot(generators: list[torch.Generator]) -> dict[str, Any]:

@@ -14,11 +14,11 @@ import torch
 from torch.utils.data import DataLoader, default_collate
 
 from mpdata.datasets.wrappers import batch_source
-from mpdata.loader.epochs import Pinned
 from mpdata.loader.receiving import Channel
 from mpdata.loader.sending import Sender
 from mpdata.loader.stacking import Stacker
 from mpdata.process import private
+from mpdata.process.epoch import PinnedEpochs
 from mpdata.process.registry import protect
 from mpdata.process.transfer import LoadFailure
 
@@ -30,7 +30,7 @@ class WorkerSetup:
 
     _mpdata_name = "loader"  # how an attribute path in an error begins
 
-    def __init__(self, loader: DataLoader[Any], epochs: Pinned) -> None:
+    def __init__(self, loader: DataLoader[Any], epochs: PinnedEpochs) -> None:
         self.dataset = loader.dataset
         self.collate_fn = loader.collate_fn
         self.worker_init_fn = loader.worker_init_fn
@@ -42,6 +42,13 @@ class WorkerSetup:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_channels": []}
+
+    def begin_pass(self, epoch: int) -> None:
+        """Runs in the parent before workers start, and before persistent ones start again."""
+
+    def next_batch(self, batches: Any) -> Any:
+        """Runs in the parent, in place of ``next`` on torch's iterator."""
+        return next(batches)
 
     def __call__(self, worker: int) -> None:
         """Set up a worker. The global changes made here affect no other process."""

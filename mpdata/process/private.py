@@ -34,9 +34,8 @@ def fetch_with(dataset: object, fetch: Callable[[Any, list[Any], Any], Any]) -> 
     fetcher.fetch = ours
 
 
-def has_persistent_workers(loader: object) -> bool:
-    """Whether torch holds workers from an earlier pass. Lightning ends them by clearing this."""
-    return getattr(loader, "_iterator", None) is not None
+PERSISTENT_ITERATOR = "_iterator"
+"""Where torch's loader keeps its persistent workers. Lightning ends them by setting it to None."""
 
 
 def forkserver_preload() -> list[str]:

@@ -194,3 +194,28 @@ def test_a_sampler_set_to_epoch_0_after_its_last_batch_has_nothing_left():
     second.load_state_dict(first.state_dict())
     second.sampler.set_epoch(0)
     assert list(second) == []
+
+
+class DrawsAsItGoes(data.Sampler):
+    def __len__(self):
+        return 12
+
+    def __iter__(self):
+        return (random.randrange(10**6) for _ in range(12))
+
+
+@pytest.mark.filterwarnings("error:The first")
+@pytest.mark.parametrize(("before", "after"), [(0, 0), (1, 1), (1, 0), (0, 1)])
+@pytest.mark.parametrize("stop", [0, 1, 4])
+def test_a_sampler_that_draws_as_it_goes_repeats_no_batch(before, after, stop):
+    first, second = (
+        mpdata.DataLoader(range(10**6), 2, sampler=DrawsAsItGoes(), collate_fn=list, num_workers=n)
+        for n in (before, after)
+    )
+    run = iter(first)
+    list(itertools.islice(run, stop))
+    state, generator = through_a_file(first.state_dict()), random.getstate()
+    rest = list(run)
+    second.load_state_dict(state)
+    random.setstate(generator)
+    assert list(second) == rest

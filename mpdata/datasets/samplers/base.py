@@ -1,13 +1,13 @@
 """The base of batch samplers whose order depends only on a seed and the epoch."""
 
 import abc
-import sys
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch.distributed as dist
 from torch.utils.data import Sampler
 
+from mpdata.datasets.samplers.accelerate import give_all_ranks_to_wrappers
 from mpdata.errors import ArgumentError, whole_number
 
 
@@ -24,6 +24,7 @@ class EpochSampler(Sampler[list[int]], abc.ABC):
 
     shard: tuple[int, int] | None = None  # Samplers pickled by release 0.1 have no such attribute.
     _counted: tuple[tuple[int, int], int] | None = None  # (seed, epoch) and its number of batches
+    _is_chosen = False  # Whether the user has set the epoch, and not a loader.
     _too_few = "data for only {} batches. Use smaller batches."
 
     def __init__(self, seed: int = 0, shard: tuple[int, int] | None = None) -> None:
@@ -45,11 +46,25 @@ class EpochSampler(Sampler[list[int]], abc.ABC):
     def set_epoch(self, epoch: int) -> None:
         """Set the epoch that the next pass's order depends on."""
         self.epoch = whole_number("epoch", epoch, minimum=0)
+        self._is_chosen = True
 
     @property
     def sampler(self) -> "EpochSampler":
         """Itself. Lightning and Accelerate look for ``set_epoch`` on a batch sampler's sampler."""
         return self
+
+    @property
+    def drop_last(self) -> bool:
+        """Only a subclass sets it. Accelerate reads it, which is the only sign of being wrapped."""
+        if self.shard is None:
+            give_all_ranks_to_wrappers(self)
+        if "drop_last" not in vars(self):
+            raise AttributeError(f"{type(self).__name__} has no attribute 'drop_last'")
+        return vars(self)["drop_last"]
+
+    @drop_last.setter
+    def drop_last(self, value: bool) -> None:
+        vars(self)["drop_last"] = value
 
     def __len__(self) -> int:
         return len(self._share(self._count_batches()))
@@ -63,13 +78,7 @@ class EpochSampler(Sampler[list[int]], abc.ABC):
         rank, ranks = self.shard or distributed_shard()
         if count < ranks:
             raise ArgumentError(f"There are {ranks} ranks, but {self._too_few.format(count)}")
-        usable = range(count - count % ranks)
-        # Accelerate's wrapper takes a rank's share itself, and does not mark the sampler that it
-        # wraps. Sharing twice would drop most batches, so the caller's module is checked.
-        is_automatic = ranks > 1 and self.shard is None
-        if is_automatic and sys._getframe(2).f_globals.get("__name__") == "accelerate.data_loader":
-            return usable
-        return usable[rank::ranks]
+        return range(rank, count - count % ranks, ranks)
 
 
 def distributed_shard() -> tuple[int, int]:

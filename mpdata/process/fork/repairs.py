@@ -17,7 +17,7 @@ from zipfile import ZipFile
 
 from mpdata.errors import TransferError
 from mpdata.process import descriptors, handles, kinds
-from mpdata.process.epoch import Epoch
+from mpdata.process.epoch import Epoch, share_all
 from mpdata.process.fork import threads as fork_threads
 from mpdata.process.fork.rebind import rebind
 from mpdata.process.kinds import kind_of, lmdb, sqlite
@@ -71,7 +71,7 @@ class ForkRepairs:
         for path, value in walk(root, name, seen, skip_data=True):
             kind = kind_of(value)
             if type(value) is Epoch:
-                value.share()
+                share_all()
             elif isinstance(kind, sqlite.Sqlite):
                 self._sweep("databases", path)
             elif isinstance(kind, lmdb.Environment | lmdb.Transaction):
