@@ -12,10 +12,10 @@ import torch.utils.data
 from mpdata.errors import ArgumentError, one_of
 from mpdata.loader import starting
 from mpdata.loader.loader import DataLoader
-from mpdata.process.walk import attributes, is_users, walk
+from mpdata.process.walk import is_users, walk
 
 BATCHES, BATCH_SIZE = 4, 8
-HUGE = 10_000
+BUDGET = 10_000
 
 
 class CheckTarget:
@@ -99,16 +99,8 @@ class CheckTarget:
 
 
 def contents(root: object, name: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
-    """Like ``walk``, but it visits only the first rows of a huge attribute, to stay quick."""
-    for path, value in walk(root, name, seen, skip_data=True):
-        yield path, value
-        for key, rows in ({} if type(value) is types.ModuleType else attributes(value)).items():
-            if type(rows) in (list, tuple, dict) and len(rows) > HUGE and id(rows) not in seen:
-                seen.add(id(rows))
-                yield f"{path}.{key}", rows
-                first = itertools.islice(rows.items() if type(rows) is dict else rows, 100)
-                # The set is copied, since the id of this short-lived container will be reused.
-                yield from walk(type(rows)(first), f"{path}.{key}", set(seen), skip_data=True)
+    """What the root holds, with a sample of each long container, to stay quick."""
+    return walk(root, name, seen, budget=BUDGET)
 
 
 def _methods(chosen: Sequence[str] | str | None, context: BaseContext | None) -> tuple[str, ...]:

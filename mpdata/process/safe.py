@@ -42,6 +42,6 @@ def worker_safe(dataset_or_class: T) -> T:
 def close_lazy_handles(dataset: object) -> None:
     """Close this process's handle of every ``lazy`` that the dataset holds."""
     seen = {id(type(dataset))}
-    for _, value in walk(attributes(dataset), seen=seen, skip_data=True):
+    for _, value in walk(attributes(dataset), seen=seen, budget=200_000):
         if type(value) is Lazy:
             value.close()

@@ -13,6 +13,7 @@ import sys
 import sysconfig
 import types
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -22,30 +23,41 @@ from mpdata.process.kinds import kind_of
 ATOMS = (str, bytes, int, float, complex, type(None), range, pathlib.PurePath, np.generic)
 OPAQUE = (*ATOMS, types.ModuleType, logging.Logger, memoryview, bytearray)
 SEQUENCES = (list, tuple, collections.deque, set, frozenset)
-CONTAINERS = (*SEQUENCES, dict, collections.OrderedDict, types.SimpleNamespace)
-LONG = 100  # The length from which ``skip_data`` applies to a container.
 
 
 def walk(
-    root: object, name: str = "dataset", seen: set[int] | None = None, *, skip_data: bool = False
+    root: object, name: str = "dataset", seen: set[int] | None = None, *, budget: int | None = None
 ) -> Iterator[tuple[str, Any]]:
     """Each object under ``root`` once, nearest first, without numbers and strings.
 
-    ``skip_data`` also leaves out the items of a long container that holds only arrays, tensors
-    and the program's own records. Their classes are still visited.
+    Args:
+        name: How each path begins.
+        seen: The ids of objects to leave out. Those that are visited are added.
+        budget: The most objects to visit. With it, a container gives at most
+            ``sample_size(budget)`` of its items, so the time does not grow with the data.
     """
     seen = set() if seen is None else seen
-    queue = collections.deque([(name, root)])
-    while queue:
+    queue: collections.deque[tuple[str, object]] = collections.deque()
+    found: Iterable[tuple[str, object]] = [(name, root)]
+    queued: set[int] = set()
+    while True:
+        for path, value in found:
+            if len(queued) == budget:
+                break
+            if not (id(value) in queued or id(value) in seen or issubclass(type(value), ATOMS)):
+                queued.add(id(value))
+                queue.append((path, value))
+        if not queue:
+            return
         path, value = queue.popleft()
-        if id(value) in seen or issubclass(type(value), ATOMS):
-            continue
         seen.add(id(value))
         yield path, value
-        if skip_data and (classes := _classes_of_data(value)) is not None:
-            queue.extend((cls.__name__, cls) for cls in classes)
-        else:
-            queue.extend(_children(path, value))
+        found = _children(path, value, budget and sample_size(budget))
+
+
+def sample_size(budget: int) -> int:
+    """How many items of one container a walk with this budget looks at."""
+    return max(2, budget // 16)
 
 
 def attributes(value: object) -> dict[str, Any]:
@@ -77,13 +89,14 @@ def _is_users_module(name: str) -> bool:
     return name == "__main__" or not installed
 
 
-def _children(path: str, value: Any) -> Iterable[tuple[str, object]]:
+def _children(path: str, value: Any, sample: int | None) -> Iterable[tuple[str, object]]:
     cls, kind = type(value), kind_of(value)
     if issubclass(cls, OPAQUE):
         return
     if issubclass(cls, np.ndarray):
-        if value.dtype == object and not _only_atoms(items := value.ravel().tolist()):
-            yield from ((f"{path}[{i}]", item) for i, item in enumerate(items))
+        if value.dtype == object:
+            flat = np.asarray(value).flat
+            yield from ((f"{path}[{i}]", flat[i]) for i in _positions(len(flat), sample))
     elif kind and kind.reopens:
         # Visit only what the handle reads from, because an archive's table of members can be huge.
         for name in kind.reads_from:
@@ -104,22 +117,41 @@ def _children(path: str, value: Any) -> Iterable[tuple[str, object]]:
         if issubclass(cls, functools.partial):
             yield from ((f"{path}.{k}", getattr(value, k)) for k in ("func", "args", "keywords"))
         yield from ((f"{path}.{k}", v) for k, v in attributes(value).items())
-        yield from _items(path, value)
+        yield from _items(path, value, sample)
         yield cls.__name__, cls
 
 
-def _items(path: str, value: Any) -> Iterable[tuple[str, object]]:
+def _items(path: str, value: Any, sample: int | None) -> Iterable[tuple[str, object]]:
     cls = type(value)
     if issubclass(cls, dict):
-        if not _only_atoms([*dict.keys(value), *dict.values(value)]):
-            for key, item in list(dict.items(value)):
-                label = repr(key) if issubclass(type(key), ATOMS) else "..."
-                yield f"{path}[{label}]", item
-                yield f"a key of {path}", key
+        pairs = dict.items(value)
+        if sample and len(pairs) > sample:  # Only the two ends of a dict are quick to reach.
+            chosen = [*islice(pairs, sample // 2), *islice(reversed(pairs), sample // 2)]
+        elif not sample and _only_atoms([*dict.keys(value), *dict.values(value)]):
+            return
+        else:
+            chosen = list(pairs)
+        for key, item in chosen:
+            label = repr(key) if issubclass(type(key), ATOMS) else "..."
+            yield f"{path}[{label}]", item
+            yield f"a key of {path}", key
     elif issubclass(cls, SEQUENCES):
         base: Any = next(base for base in SEQUENCES if issubclass(cls, base))
-        if not _only_atoms(items := list(base.__iter__(value))):
-            yield from ((f"{path}[{i}]", item) for i, item in enumerate(items))
+        if sample and base in (list, tuple):
+            with contextlib.suppress(IndexError):  # Another thread has shortened it.
+                for i in _positions(base.__len__(value), sample):
+                    yield f"{path}[{i}]", base.__getitem__(value, i)
+        else:
+            items = list(islice(base.__iter__(value), sample))
+            if sample or not _only_atoms(items):
+                yield from ((f"{path}[{i}]", item) for i, item in enumerate(items))
+
+
+def _positions(length: int, sample: int | None) -> Iterable[int]:
+    """Every position, or a sample that is spread evenly from the first to the last."""
+    if not sample or length <= sample:
+        return range(length)
+    return (n * (length - 1) // (sample - 1) for n in range(sample))
 
 
 def _function_children(path: str, function: types.FunctionType) -> Iterable[tuple[str, object]]:
@@ -135,38 +167,6 @@ def _function_children(path: str, function: types.FunctionType) -> Iterable[tupl
             for name in code.co_names:
                 if name in function.__globals__:
                     yield f"{path}.<global>.{name}", function.__globals__[name]
-
-
-def _classes_of_data(container: Any) -> set[type] | None:
-    """The classes in a long container of plain records, or None if it may hold anything else.
-
-    It goes level by level, which is many times faster than a visit to each object.
-    """
-    if type(container) not in (list, tuple, dict) or len(container) < LONG:
-        return None
-    classes: set[type] = set()
-    values = gc.get_referents(container)
-    for _ in range(6):
-        nested = set()
-        for cls in set(map(type, values)):
-            if issubclass(cls, ATOMS) or (cls.__module__, cls.__name__) == ("torch", "Tensor"):
-                continue
-            if issubclass(cls, type):
-                classes.update(value for value in values if type(value) is cls)
-            elif issubclass(cls, np.ndarray):
-                if any(value.dtype.hasobject for value in values if type(value) is cls):
-                    return None
-            elif cls in CONTAINERS or is_users(cls):
-                nested.add(cls)
-            else:
-                return None
-        holders = {id(value): value for value in values if type(value) in nested}
-        if not holders:
-            return classes
-        if any(map(kind_of, {type(value): value for value in holders.values()}.values())):
-            return None
-        values = gc.get_referents(*holders.values())
-    return None
 
 
 def _only_atoms(values: list[object]) -> bool:

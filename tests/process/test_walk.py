@@ -13,14 +13,27 @@ class Sample:
 
 
 def found(root):
-    return [value for _, value in walk(root, skip_data=True)]
+    return [value for _, value in walk(root, budget=400)]
 
 
-def test_the_search_before_a_fork_does_not_grow_with_the_records():
+def test_a_search_with_a_budget_does_not_grow_with_the_records():
     def samples(count):
         return [Sample((str(i), np.zeros(1), torch.zeros(1))) for i in range(count)]
 
     assert len(found(samples(2000))) == len(found(samples(200)))
+
+
+@pytest.mark.parametrize("make", [list, tuple, set, np.array, lambda rows: dict(enumerate(rows))])
+def test_a_long_container_leaves_budget_for_what_lies_deeper(make):
+    wanted = object()
+    assert id(wanted) in map(id, found([make([object() for _ in range(5000)]), [[[wanted]]]]))
+
+
+def test_the_budget_bounds_a_deep_structure():
+    chain = None
+    for _ in range(1000):
+        chain = [chain]
+    assert len(found(chain)) == 400
 
 
 @pytest.mark.parametrize(
@@ -33,7 +46,7 @@ def test_the_search_before_a_fork_does_not_grow_with_the_records():
         lambda file: type("Holder", (), {"file": file})(),
     ],
 )
-def test_one_handle_among_many_records_is_found(hide):
+def test_a_handle_in_the_last_of_many_records_is_found(hide):
     with open(__file__, "rb") as file:
         samples = [*map(Sample, range(200)), Sample(hide(file))]
         assert any(value is file.raw for value in found(samples))

@@ -68,7 +68,7 @@ class ForkRepairs:
     def _visit(self, root: Any, seen: set[int], cached: bool = False) -> Iterable[tuple[str, Any]]:
         """Note the descriptors and locks under ``root``, and yield its LMDB handles."""
         name = "a cached handle" if cached else getattr(type(root), "_mpdata_name", "dataset")
-        for path, value in walk(root, name, seen, skip_data=True):
+        for path, value in walk(root, name, seen, budget=20_000):
             kind = kind_of(value)
             if type(value) is Epoch:
                 share_all()
@@ -133,7 +133,7 @@ class ForkRepairs:
             if not fork_threads.finishes(environment.close):
                 return path
             if recipe is not None:
-                known = [v for dataset in self.datasets for _, v in walk(dataset, skip_data=True)]
+                known = [v for dataset in self.datasets for _, v in walk(dataset, budget=20_000)]
                 rebind(environment, recipe[0](*recipe[1]), known)
         return None
 
