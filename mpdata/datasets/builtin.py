@@ -17,9 +17,10 @@ MAX_REPLACEMENTS = 50
 
 
 class BuiltinDataset(LazyFileDataset):
-    """Subclasses must implement ``_read_item``, ``_repr_fields`` and ``_display``.
+    """Subclasses must implement ``_read_item``, ``_repr_fields`` and ``_mpdata_display``.
 
     They may override ``_finish_item``. They set ``_item_count`` as the last step of construction.
+    A new private method starts with ``_mpdata_``, since users' subclasses may have any other name.
     """
 
     # Not len(self): a user's subclass may show fewer items than it asks this class for.
@@ -59,12 +60,12 @@ class BuiltinDataset(LazyFileDataset):
     def _repr_html_(self) -> str | None:
         if not hasattr(self, "_item_count"):
             return None
-        facts, body = self._display()
+        facts, body = self._mpdata_display()
         summary = " · ".join([counted(len(self), "item"), *facts])
         name = escape(type(self).__name__)
         return fragment(f'<b>{name}</b> <span class="soft">{summary}</span>{body}')
 
-    def _display(self) -> tuple[list[str], str]:
+    def _mpdata_display(self) -> tuple[list[str], str]:
         """Some facts about the dataset as text, and a few of its files as HTML."""
         raise NotImplementedError
 

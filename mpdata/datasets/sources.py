@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from mpdata.datasets.indexing import progress
 from mpdata.errors import ArgumentError, ReadError, RecordError
 from mpdata.storage import paths
 from mpdata.storage.mounts import Storage
@@ -45,12 +46,16 @@ class Resolved:
         return found
 
 
-def resolve(storage: Storage, name: str, root: str = "") -> Resolved:
-    """Find the files of a folder, a mounted archive, a glob or a single path."""
+def resolve(storage: Storage, name: str, root: str = "", label: str = "") -> Resolved:
+    """Find the files of a folder, a mounted archive, a glob or a single path.
+
+    With a ``label``, a folder that takes long to list shows a progress bar.
+    """
     path = paths.absolute(name, root)
     if storage.is_folder(path):
         found, start = Resolved("folder", path), len(paths.as_prefix(path))
-        for file in storage.inside(path).list(path):
+        files = storage.inside(path).list(path)
+        for file in progress(files, label) if label else files:
             if isinstance(file, ReadError):
                 found.errors.append(file)
             elif paths.is_hidden(file[start:]):

@@ -31,16 +31,15 @@ def read_good_lines(text: ListText, read: Callable[[], T], errors: list[Problem]
         try:
             return read()
         except RecordError as error:
-            bad, can_skip = (
-                next(iter(error.problems), Problem(text.path, str(error))),
-                error.can_skip,
-            )
+            bad = next(iter(error.problems), Problem(text.path, str(error)))
+            can_skip = error.can_skip
         files = {text.path: text, **text.others}
         allowed = LINES_REREAD // max(1, sum(len(file.lines) for file in files.values()))
         has_time = rereads < min(MOST_REREADS, max(FEWEST_REREADS, allowed))
         errors += [bad] if bad.line else []
         if not (bad.line and can_skip and has_time and bad.path in files and text.counts_lines):
-            reason = "" if bad.line else f"{bad.cause} "
-            raise RecordError(f"{reason}No file was decoded. Mend the list, and scan again.")
+            path, reason = (text.path, "") if bad.line else (bad.path, f"{bad.cause} ")
+            cause = f"{reason}No file was decoded. Mend the list, and scan again."
+            raise RecordError(cause, [Problem(path, cause)])
         files[bad.path].lines[bad.line - 1] = ""
         rereads += 1

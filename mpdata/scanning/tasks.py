@@ -47,7 +47,7 @@ class SignalTask(NamedTuple):
         for start in range(self.first, end, step):
             if stop.is_set():
                 break
-            block = self.dataset._read_stored(signal, start, min(start + step, end))
+            block = self.dataset._mpdata_read_stored(signal, start, min(start + step, end))
             finite, silent = finite and bool(np.isfinite(block).all()), silent and not block.any()
             waveform.add(start - self.first, block)
         warning = "it holds NaN or infinity" if not finite else "every value is 0" if silent else ""
@@ -70,7 +70,7 @@ class ImageTask(NamedTuple):
     ids: Ids
 
     def decode(self, draw: bool, stop: threading.Event) -> Outcome:
-        image = self.dataset._stored_image(self.row)
+        image = self.dataset._mpdata_stored_image(self.row)
         figure = image_figure(image, self.name, *self.ids) if draw else ""
         return Outcome(Picture(*image.size, *self.ids), figure=figure)
 
@@ -83,7 +83,9 @@ class ArrayTask(NamedTuple):
 
     def decode(self, draw: bool, stop: threading.Event) -> Outcome:
         finite = True
-        for block in self.dataset._reader(self.file).checked().blocks(self.stored, BLOCK_VALUES):
+        for block in (
+            self.dataset._mpdata_reader(self.file).checked().blocks(self.stored, BLOCK_VALUES)
+        ):
             if stop.is_set():
                 break
             finite = finite and (block.dtype.kind not in "fc" or bool(np.isfinite(block).all()))

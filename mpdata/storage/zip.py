@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from mpdata.process.records.table import Records
 from mpdata.storage.local import LOCAL
-from mpdata.storage.paths import absolute, as_prefix
+from mpdata.storage.paths import as_prefix
 from mpdata.storage.store import STORES, Store
 
 # The fields of a ZipInfo that reading a member needs.
@@ -36,8 +36,13 @@ class ZipStore(Store):
         return store
 
     def list(self, folder: str) -> Iterator[str]:
-        paths = (absolute(name, self.prefix) for name in self._read_directory()[1].column("name"))
-        return (path for path in paths if path.startswith(as_prefix(folder)))
+        # Not through abspath, which on Windows takes a name such as "aux.jpg" for a device.
+        names, start = self._read_directory()[1].column("name"), as_prefix(folder)
+        paths = (self.prefix + name.replace("/", self.prefix[-1]) for name in names)
+        return (path for path in paths if path.startswith(start))
+
+    def is_folder(self, path: str) -> bool:
+        return as_prefix(path) == self.prefix or super().is_folder(path)  # The zip may be empty.
 
     def stat(self, path: str) -> tuple[int, int]:
         member = self._member(path)
@@ -95,7 +100,8 @@ class ZipStore(Store):
         return self._directory
 
     def _find(self, members: Records, path: str) -> int:
-        name, hashes = path[len(self.prefix) :].replace(os.sep, "/"), members.column("hash").data
+        name = path[len(self.prefix) :].replace(os.sep, "/")
+        hashes = members.column("hash").data if members else ()  # An empty column has no type.
         # Many tools store UTF-8 names without saying so, and zipfile then reads them as cp437.
         for spelling in (name, name.encode(errors="surrogatepass").decode("cp437")):
             key = _hash(spelling)

@@ -120,11 +120,11 @@ class ArrayDataset(BuiltinDataset):
             file = bisect.bisect_right(starts.data, index) - 1
             index -= starts.item(file)
         try:
-            return self._reader(file).item(index)
+            return self._mpdata_reader(file).item(index)
         except Exception as error:
             raise unreadable(self.records[file][0], error) from error
 
-    def _reader(self, file: int) -> "RowReader":
+    def _mpdata_reader(self, file: int) -> "RowReader":
         return self._mpdata_handles.get(file, self._open_rows, file)
 
     def _open_rows(self, file: int) -> "RowReader":
@@ -135,11 +135,13 @@ class ArrayDataset(BuiltinDataset):
         path, count = self.records[file][0], len(self._array_keys)
         return [Header(*self._headers[file * count + n]).stored(path) for n in range(count)]
 
-    def _display(self) -> tuple[list[str], str]:
+    def _mpdata_display(self) -> tuple[list[str], str]:
         file = int(np.flatnonzero(np.asarray(self.records.column("rows")))[0])
         arrays = self._stored_arrays(file)
         facts = [counted(len(self.records), "file"), counted(len(arrays), "key")]
-        return facts, display.array_table(arrays, lambda a: self._reader(file).checked().row(a, 0))
+        return facts, display.array_table(
+            arrays, lambda a: self._mpdata_reader(file).checked().row(a, 0)
+        )
 
 
 class RowReader(ArrayReader):

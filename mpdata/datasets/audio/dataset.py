@@ -226,9 +226,9 @@ class AudioChunkDataset(BuiltinDataset):
     ) -> np.ndarray:
         if place := places.get(row):
             return read_span(self._mpdata_storage, place, start, stop)
-        return self._read_stored(Signal(*signals[row]), start, stop)
+        return self._mpdata_read_stored(Signal(*signals[row]), start, stop)
 
-    def _read_stored(self, signal: Signal, start: int, stop: int) -> np.ndarray:
+    def _mpdata_read_stored(self, signal: Signal, start: int, stop: int) -> np.ndarray:
         """A span of a clip or its features, with all channels and at the file's own rate."""
         if place := place_of(signal):
             return read_span(self._mpdata_storage, place, start, stop)
@@ -242,7 +242,7 @@ class AudioChunkDataset(BuiltinDataset):
         except Exception as error:
             raise unreadable(signal.path, error) from error
 
-    def _display(self) -> tuple[list[str], str]:
+    def _mpdata_display(self) -> tuple[list[str], str]:
         samples = int(np.sum(np.asarray(self.records.column("samples"))))
         rate, chunk = self.sample_rate, self._windows.chunking.chunk_length
         facts = [
@@ -251,13 +251,13 @@ class AudioChunkDataset(BuiltinDataset):
             f"{duration(samples / rate)} at {rate} Hz" if rate else counted(samples, "sample"),
             *(["with features"] if self._feature_signals is not None else []),
         ]
-        return facts, display.sheet(self.records.column("path"), self._draw_clip, wide=True)
+        return facts, display.sheet(self.records.column("path"), self._mpdata_draw_clip, wide=True)
 
-    def _draw_clip(self, row: int) -> str:
+    def _mpdata_draw_clip(self, row: int) -> str:
         signal, (first, samples, _) = Signal(*self._clip_signals[row]), self._clip_spans[row]
         shown = min(samples, display.MOST_VALUES // signal.channels)
         waveform, text = Waveform(shown), self.records.column("text")[row]
-        waveform.add(0, self._read_stored(signal, first, first + shown))
+        waveform.add(0, self._mpdata_read_stored(signal, first, first + shown))
         part = f"the first {shown / samples:.1%} is drawn" if shown < samples else ""
         span = f"samples {first:,} to {first + samples:,}" if samples < signal.samples else ""
         return display.clip_figure(waveform, signal, samples, span, part, text)

@@ -21,11 +21,8 @@ class Finder:
         folders = (absolute(sub, base) for sub in SUBFOLDERS for base in dict.fromkeys(bases))
         self._folders = list(filter(self._storage.is_folder, folders)) or bases
 
-    def _locate(self, name: str, folders: list[str]) -> str:
-        return locate(self._storage, name, folders)
-
     def find(self, name: str) -> str | None:
-        paths = (self._locate(name + ending, self._folders) for ending in ENDINGS)
+        paths = (locate(self._storage, name + ending, self._folders) for ending in ENDINGS)
         return next(filter(self._storage.is_file, paths), None)
 
     def exists(self, name: str) -> bool:
@@ -36,5 +33,7 @@ class Finder:
         found = {name: self.find(name) for name in dict.fromkeys(names)}
         name, path = next(((n, p) for n, p in found.items() if p), ("", ""))
         ending = next((e for e in ENDINGS if path.endswith(name[-1:] + e)), "")
-        folders = [f for f in self._folders if self._locate(name + ending, [f]) == path]
-        return [found[n] or self._locate(n + ending, folders or self._folders) for n in names]
+        folders = [f for f in self._folders if locate(self._storage, name + ending, [f]) == path]
+        return [
+            found[n] or locate(self._storage, n + ending, folders or self._folders) for n in names
+        ]

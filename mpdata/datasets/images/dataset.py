@@ -166,12 +166,12 @@ class ImageListDataset(BuiltinDataset):
         store = self._mpdata_storage.of(path)
         return self._image_reader.read(store, path, decode, None if stamp == UNCHECKED else stamp)
 
-    def _stored_image(self, index: int) -> Image:
+    def _mpdata_stored_image(self, index: int) -> Image:
         return self._decode_image(self.records[index][0], index, self._image_reader.image)
 
-    def _display(self) -> tuple[list[str], str]:
+    def _mpdata_display(self) -> tuple[list[str], str]:
         def draw(row: int) -> str:
-            return display.image_figure(self._stored_image(row), *self.records[row][:3])
+            return display.image_figure(self._mpdata_stored_image(row), *self.records[row][:3])
 
         facts = [counted(self.num_pids, "id"), counted(self.num_cams, "camera")]
         return facts, display.sheet(self.records.column("path"), draw, wide=False)

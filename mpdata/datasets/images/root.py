@@ -34,7 +34,9 @@ class ImageRoot:
 
     def locate(self, name: str) -> str:
         """The absolute form of a row's path."""
-        return paths.physical(name.replace("\\", "/") if self.is_archive else name, self.prefix)
+        if self.is_archive and not os.path.isabs(name):  # A name on disk may hold a backslash.
+            name = name.replace("\\", "/")
+        return paths.physical(name, self.prefix)
 
     def stamps(self, files: Sequence[str]) -> np.ndarray:
         """For each absolute path, its stamp, ``MISSING`` or ``EMPTY``."""

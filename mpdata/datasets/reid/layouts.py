@@ -34,21 +34,22 @@ MAX_LIST_BYTES = 2**30
 
 
 def find(
-    root: AnyPath, subfolder: str, test_fraction: float, split_seed: int
+    root: AnyPath, subfolder: str, test_fraction: float, split_seed: int, quiet: bool = False
 ) -> tuple[str, list[list[Row]]]:
     """The folder or zip that the paths start from, and the rows of the three splits."""
     if not isinstance(test_fraction, numbers.Real) or not 0 < test_fraction < 1:
         raise ArgumentError(f"test_fraction must be between 0 and 1, not {test_fraction!r}.")
     whole_number("split_seed", split_seed, minimum=0)
     place = ImageRoot(root)
-    found, suffixes = resolve(place.storage, place.path), suffixes_of(IMAGE_DECODERS)
+    found = resolve(place.storage, place.path, label="" if quiet else "Finding images")
+    suffixes = suffixes_of(IMAGE_DECODERS)
     if found.errors:
         raise found.errors[0]
     names = _relative_names(found)
     if not place.is_archive and not any(name.lower().endswith(suffixes) for name in names):
         zips = [name for name in names if name.lower().endswith(".zip")]
         if len(zips) == 1:
-            return find(place.locate(zips[0]), subfolder, test_fraction, split_seed)
+            return find(place.locate(zips[0]), subfolder, test_fraction, split_seed, quiet)
     if part := os.fspath(subfolder).replace("\\", "/").strip("/"):
         names = [name for name in names if f"/{part}/" in f"/{name}"]
     images = [name for name in names if name.lower().endswith(suffixes)]
@@ -75,7 +76,7 @@ def refusals(found: Resolved) -> list[Problem]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             if _layout(_relative_names(found)):
-                find(found.path, "", 0.5, 0)
+                find(found.path, "", 0.5, 0, quiet=True)
     except MpdataError as error:
         cause = " ".join(str(error).removeprefix(f"{found.path}: ").split())
         return [Problem(found.path, f"ReidSplits.from_folder refuses it: {cause}")]

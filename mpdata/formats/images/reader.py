@@ -61,7 +61,7 @@ class ImageReader:
                 raise ValueError("the file is empty")
             return decode(data)
         except Exception as error:  # Pillow's decoders raise nearly every kind.
-            if isinstance(error, FileNotFoundError) and stamp is not None:
+            if isinstance(error, FileNotFoundError | NotADirectoryError) and stamp is not None:
                 reason = "it was removed after the dataset was made. Make it anew."
                 raise unreadable(error.filename or path, reason) from None
             raise unreadable(path, error) from error
