@@ -500,7 +500,7 @@ def check(name, sample, folder):
 # This one loads only in a program that defines its class, so it has a test of its own.
 SAMPLES = [name for name in PICKLES if name != "class_of_the_program"]
 # The release loads these, but cannot pickle what it has loaded.
-LOAD_ONLY = ("cached_function", "handles_closed")
+LOAD_ONLY = ("cached_function",)
 DATASETS = [name for name in SAMPLES if name.startswith(("audio", "images", "arrays"))]
 
 

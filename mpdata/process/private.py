@@ -1,5 +1,6 @@
 """Every private name of another library that mpdata uses. Tests pin each one."""
 
+import gc
 import sys
 import threading
 from collections.abc import Callable, Iterable
@@ -66,3 +67,8 @@ def renew_locks(zip_files: Iterable[Any]) -> None:
         sound_file._sf_error_lock = threading.Lock()
     for archive in zip_files:
         archive._lock = threading.RLock()
+
+
+def converts(cursor: object) -> bool:
+    """Whether a SQLite cursor has a converter for a column of its query, even with no rows."""
+    return any(type(part) is list and any(part) for part in gc.get_referents(cursor))

@@ -130,7 +130,13 @@ def require_read_only(is_read_only: bool) -> None:
         raise OSError("it is open for writing, and two processes would damage the file")
 
 
-def closed_file() -> io.BytesIO:
+class ClosedFile(io.BytesIO):
     """What a closed handle of any kind becomes in a worker."""
-    with io.BytesIO() as file:
+
+    def __reduce__(self) -> Recipe:
+        return closed_file, ()
+
+
+def closed_file() -> io.BytesIO:
+    with ClosedFile() as file:
         return file

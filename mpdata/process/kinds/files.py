@@ -1,5 +1,7 @@
 """Plain binary and text files."""
 
+import codecs
+import contextlib
 import gc
 import io
 import sys
@@ -7,6 +9,9 @@ from typing import Any, BinaryIO
 
 from mpdata.process.descriptors import locate
 from mpdata.process.kinds import KINDS, HandleKind, Recipe, closed_file, require_read_only
+from mpdata.process.kinds.attributes import keeping_attributes
+
+BLOCK = 1 << 20
 
 
 @KINDS.register
@@ -31,11 +36,13 @@ class File(HandleKind):
             return closed_file, ()
         require_read_only(not file.writable())
         if isinstance(file, io.TextIOWrapper):
-            return text_file, (file.buffer, file.encoding, file.errors, _newline(file), file.tell())
+            state = file.buffer, file.encoding, file.errors, _newline(file), _text_position(file)
+            return keeping_attributes(file, (text_file, state))
         raw = getattr(file, "raw", file)
         if not isinstance(raw, io.FileIO):
             return None
-        return binary_file, (locate(raw.name, raw.fileno()), file.tell(), file is not raw)
+        recipe = binary_file, (locate(raw.name, raw.fileno()), file.tell(), file is not raw)
+        return keeping_attributes(file, recipe, "name")
 
     def descriptor(self, file: io.IOBase) -> int | None:
         return file.fileno() if isinstance(file, io.FileIO) and not file.closed else None
@@ -69,6 +76,36 @@ def text_file(
     file = io.TextIOWrapper(buffer, encoding, errors, newline)
     file.seek(position)
     return file
+
+
+def _text_position(file: Any) -> int:
+    """``file.tell()``, which Python refuses after ``next(file)``. The file keeps its place."""
+    with contextlib.suppress(OSError):
+        return file.tell()
+    # The file has decoded its bytes up to here, and has not yet given out the last characters.
+    end = file.buffer.tell()
+    place = _characters_before(file, end)
+    with contextlib.suppress(UnicodeError):  # The fault lies in bytes after the end.
+        while file.read(1) and file.buffer.tell() == end:
+            place -= 1
+    file.seek(0)
+    for done in range(0, place, BLOCK):
+        file.read(min(BLOCK, place - done))
+    return file.tell()
+
+
+def _characters_before(file: Any, end: int) -> int:
+    decoder: Any = codecs.getincrementaldecoder(file.encoding)(file.errors or "strict")
+    if (newline := _newline(file)) in (None, ""):
+        decoder = io.IncrementalNewlineDecoder(decoder, translate=newline is None)
+    buffer = file.buffer
+    try:
+        buffer.seek(0)
+        blocks = (buffer.read(min(BLOCK, end - done)) for done in range(0, end, BLOCK))
+        count = sum(len(decoder.decode(block)) for block in blocks)
+        return count + len(decoder.decode(b"", not buffer.read(1)))
+    finally:
+        buffer.seek(end)
 
 
 def _newline(file: io.TextIOWrapper) -> str | None:

@@ -12,6 +12,7 @@ from mpdata.process.kinds import (
     closed_file,
     require_read_only,
 )
+from mpdata.process.kinds.attributes import keeping_attributes
 
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
 
@@ -34,8 +35,15 @@ class Hdf5(HandleKind):
 
         if not handle:
             return closed_file, ()
-        if not isinstance(handle, h5py.File):
-            return hdf5_member, (self.recipe(handle.file), handle.name)
+        file = self._file_recipe(handle.file)
+        if isinstance(handle, h5py.File):
+            return keeping_attributes(handle, file)
+        if handle.name is None:
+            raise OSError("it has no name in its file")
+        access = _dataset_access(handle) if isinstance(handle, h5py.Dataset) else None
+        return keeping_attributes(handle, (hdf5_member, (file, handle.name, access)))
+
+    def _file_recipe(self, handle: Any) -> Recipe:
         require_read_only(handle.mode == "r")
         driver, access = handle.driver, handle.id.get_access_plist()
         if driver not in ("sec2", "windows", "stdio", "core"):
@@ -81,6 +89,26 @@ def hdf5_file(source: str | BinaryIO, options: dict[str, object]) -> object:
     return h5py.File(source, "r", **options)
 
 
-def hdf5_member(file: Recipe, name: str) -> object:
+def hdf5_member(file: Recipe, name: str, access: dict[str, tuple] | None = None) -> object:
+    import h5py
+
     opener, args = file
-    return opener(*args)[name]
+    root = opener(*args)
+    if not access:
+        return root[name]
+    settings = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
+    for setting, values in access.items():
+        getattr(settings, f"set_{setting}")(*values)
+    return h5py.Dataset(h5py.h5d.open(root.id, name.encode(), settings), readonly=True)
+
+
+def _dataset_access(dataset: Any) -> dict[str, tuple]:
+    """A dataset's own chunk cache, and the folders in which it looks for its other files."""
+    settings, access = dataset.id.get_access_plist(), {}
+    if dataset.chunks:
+        access["chunk_cache"] = settings.get_chunk_cache()
+    if dataset.external and (prefix := settings.get_efile_prefix()):
+        access["efile_prefix"] = (prefix,)
+    if dataset.is_virtual and (prefix := settings.get_virtual_prefix()):
+        access["virtual_prefix"] = (prefix,)
+    return access

@@ -8,6 +8,7 @@ from numpy.lib.npyio import NpzFile
 
 from mpdata.process.descriptors import locate
 from mpdata.process.kinds import KINDS, HandleKind, Recipe, closed_file
+from mpdata.process.kinds.attributes import keeping_attributes
 from mpdata.process.kinds.files import open_binary
 
 
@@ -25,7 +26,9 @@ class Npz(HandleKind):
         return open_npz(open_binary(source))
 
     def recipe(self, npz: NpzFile) -> Recipe:
-        return (closed_file, ()) if npz.zip is None else (open_npz, (npz.zip.fp, npz.allow_pickle))
+        if npz.zip is None:
+            return closed_file, ()
+        return keeping_attributes(npz, (open_npz, (npz.zip.fp,)), "zip", "fid", "f")
 
     def mode(self, npz: NpzFile) -> str:
         return "r"
@@ -47,21 +50,41 @@ class MemoryMap(HandleKind):
 
     def recipe(self, array: np.ndarray) -> Recipe | None:
         """Only a view of a read-only map is mapped again. Pickle copies every other array."""
-        whole: Any = array
-        while isinstance(whole.base, np.ndarray):
-            whole = whole.base
-        if not isinstance(whole, np.memmap) or whole.mode != "r" or not array.size:
+        whole = _map_under(array)
+        if whole is None or whole.mode != "r" or not array.size:
             return None
+        if type(array) is np.ma.MaskedArray:
+            state = array.data, np.ma.getmask(array), array.fill_value, array.hardmask
+            made = vars(np.ma.MaskedArray(0))
+            return keeping_attributes(array, (masked_array, state), *made)
+        if type(array) not in (np.ndarray, np.memmap, np.rec.recarray, np.matrix):
+            return None  # It may have state that only its own way of pickling knows.
         try:
-            path = locate(whole.filename if isinstance(whole.base, mmap.mmap) else None)
+            path = locate(whole.filename)
         except OSError:  # Its file is gone or replaced, but the map still has the values.
             return None
         start = array.__array_interface__["data"][0] - whole.__array_interface__["data"][0]
         layout = (array.shape, array.dtype, start, array.strides, type(array))
-        return mapped_array, (path, whole.offset, whole.nbytes, *layout)
+        recipe = mapped_array, (path, whole.offset, whole.nbytes, *layout)
+        return keeping_attributes(array, recipe, *vars(np.empty(0).view(np.memmap)))
 
     def close(self, array: np.ndarray) -> None:
         """Other arrays may point into the map, so it closes with the last of them."""
+
+
+def _map_under(array: np.ndarray) -> np.memmap | None:
+    """The whole map that the array is a view of, also through ``as_strided`` or a memoryview."""
+    part: Any = array
+    while part is not None:
+        base = part.obj if isinstance(part, memoryview) else getattr(part, "base", None)
+        if isinstance(part, np.memmap) and isinstance(base, mmap.mmap):
+            return part if np.may_share_memory(array, part) else None
+        part = base
+    return None
+
+
+def masked_array(data: np.ndarray, mask: Any, fill_value: Any, is_hard: bool) -> np.ndarray:
+    return np.ma.MaskedArray(data, mask, fill_value=fill_value, hard_mask=is_hard)
 
 
 def open_npz(file: BinaryIO, allow_pickle: bool = False) -> NpzFile:

@@ -11,6 +11,7 @@ from mpdata.process.kinds import (
     closed_file,
     require_read_only,
 )
+from mpdata.process.kinds.attributes import keeping_attributes
 
 SUFFIXES = (
     *(".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".mp2", ".aif", ".aiff", ".aifc"),
@@ -34,12 +35,14 @@ class Sound(HandleKind):
         if sound.closed:
             return closed_file, ()
         require_read_only(sound.mode == "r")
+        if not sound.seekable():
+            raise OSError("it cannot seek, so there is no way to return to its position")
         source = sound.name
         if not hasattr(source, "read"):
             source = locate(source, source if isinstance(source, int) else None)
         fields = ("samplerate", "channels", "subtype", "endian", "format")
         options = {name: getattr(sound, name) for name in fields if sound.format == "RAW"}
-        return sound_file, (source, options, sound.tell() if sound.seekable() else 0)
+        return keeping_attributes(sound, (sound_file, (source, options, sound.tell())))
 
     def descriptor(self, sound: object) -> int:
         return UNKNOWN_DESCRIPTOR

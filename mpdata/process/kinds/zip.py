@@ -4,6 +4,7 @@ from typing import Any, BinaryIO
 from zipfile import ZipFile
 
 from mpdata.process.kinds import KINDS, HandleKind, Recipe, closed_file, require_read_only
+from mpdata.process.kinds.attributes import keeping_attributes
 
 
 @KINDS.register
@@ -21,7 +22,8 @@ class Zip(HandleKind):
         if archive.fp is None:
             return closed_file, ()
         require_read_only(archive.mode == "r")
-        return zip_file, (archive.fp, archive.pwd, getattr(archive, "metadata_encoding", None))
+        recipe = zip_file, (archive.fp, archive.pwd, getattr(archive, "metadata_encoding", None))
+        return keeping_attributes(archive, recipe, "fp", "filename", "filelist", "NameToInfo")
 
 
 def zip_file(file: BinaryIO, password: bytes | None, encoding: str | None) -> ZipFile:
