@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from mpdata.datasets.samplers.identity import IdentitySampler
     from mpdata.diagnose.check import check
     from mpdata.formats.audio.mu_law import mu_law_decode, mu_law_encode
+    from mpdata.formats.lists.list_file import ListFile
     from mpdata.formats.plain import to_plain
     from mpdata.loader.loader import DataLoader
     from mpdata.process.proxy import lazy
@@ -34,6 +35,7 @@ __all__ = [
     "IdentitySampler",
     "ImageListDataset",
     "LazyFileDataset",
+    "ListFile",
     "MpdataError",
     "ReadError",
     "RecordError",
@@ -57,6 +59,7 @@ _MODULES = {
     "DataLoader": "loader.loader",
     "ImageListDataset": "datasets.images.dataset",
     "LazyFileDataset": "datasets.base",
+    "ListFile": "formats.lists.list_file",
     "Records": "process.records.table",
     "ReidSplits": "datasets.reid.splits",
     "check": "diagnose.check",

@@ -5,15 +5,23 @@ import os
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from mpdata.datasets.indexing import progress
 from mpdata.errors import ArgumentError, ReadError, RecordError
+from mpdata.formats.lists.list_file import ListFile
 from mpdata.storage import paths
 from mpdata.storage.mounts import Storage
 from mpdata.storage.paths import AnyPath
 
 Paths = AnyPath | Iterable[AnyPath]
+
+
+class Named(NamedTuple):
+    """One name in a source."""
+
+    name: str
+    stated: ListFile | None  # If it was given as one, it is a list whatever its suffix.
 
 
 @dataclass
@@ -68,21 +76,42 @@ def resolve(storage: Storage, name: str, root: str = "", label: str = "") -> Res
     return Resolved("glob", path, [*storage.of(path).glob(paths.join(glob.escape(root), name))])
 
 
-def as_paths(source: object, argument: str) -> list[str]:
-    """One path or several, as text."""
+def as_sources(source: object, argument: str) -> list[Named]:
+    """One path or several, as text, each with the ``ListFile`` that it was given as."""
     single = isinstance(source, str | bytes | os.PathLike)
     try:
-        return [os.fsdecode(name) for name in ([source] if single else source)]  # type: ignore[attr-defined]
+        return [
+            Named(os.fsdecode(one), one if isinstance(one, ListFile) else None)
+            for one in ([source] if single else source)  # type: ignore[attr-defined]
+        ]
     except TypeError as error:
         raise ArgumentError(f"{argument} must be a path or an iterable of paths: {error}") from None
 
 
-def names_in(source: object, argument: str = "source") -> list[str]:
+def as_paths(source: object, argument: str) -> list[str]:
+    """One path or several, as text."""
+    return [name for name, _ in as_sources(source, argument)]
+
+
+def sources_in(source: object, argument: str = "source") -> list[Named]:
     """The folders, globs and files of a source: at least one, with ``~`` expanded."""
-    names = as_paths(source, argument)
-    if not names or "" in names:
+    named = as_sources(source, argument)
+    if not named or not all(name for name, _ in named):
         raise ArgumentError(f"{argument} is empty. Pass a folder, a glob, a file or several paths.")
-    return [os.path.expanduser(name) for name in names]
+    return [Named(os.path.expanduser(name), stated) for name, stated in named]
+
+
+def names_in(source: object, argument: str = "source") -> list[str]:
+    """The names that ``sources_in`` gives, for a dataset that reads no lists."""
+    return [name for name, _ in sources_in(source, argument)]
+
+
+def stated_lists(found: Resolved) -> list[str]:
+    """The files that a ``ListFile`` names: one, or the matches of a glob."""
+    if found.kind == "folder" or not found.files:
+        what = "is a folder" if found.kind == "folder" else "matches no file"
+        raise ArgumentError(f"ListFile needs the path of a list, but {found.path} {what}.")
+    return sorted(found.files, key=paths.natural_order)
 
 
 def locate(storage: Storage, name: str, folders: Sequence[str]) -> str:

@@ -17,7 +17,7 @@ from mpdata.datasets.images.root import ImageRoot
 from mpdata.datasets.indexing import Indexer
 from mpdata.datasets.reid import layouts
 from mpdata.datasets.reid.unsplit import ids_in_paths
-from mpdata.datasets.sources import Resolved, resolve
+from mpdata.datasets.sources import Named, Resolved, resolve, stated_lists
 from mpdata.errors import ArgumentError, Problem, ReadError, RecordError
 from mpdata.formats.arrays.decoder import ARRAY_DECODERS
 from mpdata.formats.audio.decoder import AUDIO_DECODERS
@@ -25,6 +25,7 @@ from mpdata.formats.decoder import suffixes_of
 from mpdata.formats.images.decoder import IMAGE_DECODERS
 from mpdata.formats.images.reader import ImageReader
 from mpdata.formats.lists.dialect import is_list
+from mpdata.formats.lists.list_file import ListFile
 from mpdata.formats.lists.text import ListText
 from mpdata.report.scan.result import ScanReport
 from mpdata.scanning.list_files import names_images, read_good_lines
@@ -59,9 +60,9 @@ class PathScan:
         self.images: dict[str | None, list[tuple[str, Ids]]] = {}  # By the root that they need.
         self.has_list = False
 
-    def run(self, names: Sequence[str], threads: Threads) -> None:
+    def run(self, names: Sequence[Named], threads: Threads) -> None:
         report = self.report
-        for name in names:
+        for name, stated in names:
             found = resolve(self.storage, name)
             if found.kind != "folder" and not any(map(self.storage.exists, found.files)):
                 raise ArgumentError(f"No file or folder matches {found.path}")
@@ -69,7 +70,10 @@ class PathScan:
                 is_folder = found.kind == "folder"
                 report._base = as_prefix(found.path if is_folder else os.path.dirname(found.path))
             try:
-                if found.kind == "file":
+                if stated:
+                    for path in stated_lists(found):
+                        self._add_list(path, stated)
+                elif found.kind == "file":
                     self._add_file(found.path, is_alone=len(names) == 1)
                 else:
                     self._add_folder(found)
@@ -140,12 +144,12 @@ class PathScan:
         for image in images:
             self.images.setdefault(archive, []).append(image)
 
-    def _add_list(self, path: str) -> None:
+    def _add_list(self, path: str, stated: ListFile | None = None) -> None:
         root, errors, self.has_list = self.root, self.report.errors, True
         is_path = isinstance(root, str | os.PathLike)
         if root is not None and not (is_path and self.storage.exists(absolute(root))):
             raise ArgumentError(f"root must be a folder or a zip file, and there is none at {root}")
-        text = ListText(self.storage, path)
+        text = ListText(self.storage, path, stated)
         if not names_images(text):
             folder = root_folder(self.storage, root)
             self.entries += read_good_lines(text, lambda: read_entries(text, folder), errors)

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 from mpdata.datasets import indexing, wrappers
 from mpdata.datasets.builtin import BuiltinDataset
 from mpdata.datasets.reid.splits import ReidSplits
-from mpdata.datasets.sources import as_paths
+from mpdata.datasets.sources import Named, as_sources
 from mpdata.errors import ArgumentError, Problem, ReadError, whole_number
 from mpdata.formats.arrays.decoder import ARRAY_DECODERS
 from mpdata.formats.decoder import decoder_for
@@ -52,7 +52,7 @@ def scan(
     if not names and root is not None:
         raise ArgumentError("root is for a list file. A dataset already knows where its files are.")
     more = f" and {len(names) - 1:,} more" if names[1:] else ""
-    report = ScanReport(names[0] + more if names else type(data).__name__)
+    report = ScanReport(names[0].name + more if names else type(data).__name__)
     datasets = [] if names else list({id(one): one for one in _datasets(data)}.values())
 
     with (
@@ -78,19 +78,19 @@ def scan(
     return report
 
 
-def _path_names(data: object) -> list[str]:
+def _path_names(data: object) -> list[Named]:
     """The paths or globs that ``data`` is. There are none if it is something else."""
     # Iterating over a dataset would read it.
     is_indexed = hasattr(data, "__getitem__") and not hasattr(data, "__iter__")
     if is_indexed or isinstance(data, Dataset | DataLoader):
         return []
     try:
-        names = as_paths(data, "data")
+        names = as_sources(data, "data")
     except ArgumentError:
         return []
-    if not names or "" in names:
+    if not names or not all(name for name, _ in names):
         raise ArgumentError(f"There is nothing to scan. Pass {WHAT}.")
-    return [os.path.expanduser(name) for name in names]
+    return [Named(os.path.expanduser(name), stated) for name, stated in names]
 
 
 def _datasets(data: object) -> list[Any]:

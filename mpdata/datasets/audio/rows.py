@@ -6,7 +6,7 @@ from typing import NamedTuple
 from mpdata.datasets.audio.entries import Entry
 from mpdata.datasets.audio.list_files import read_entries
 from mpdata.datasets.indexing import Indexer
-from mpdata.datasets.sources import Paths, Resolved, names_in, resolve
+from mpdata.datasets.sources import Paths, Resolved, resolve, sources_in, stated_lists
 from mpdata.errors import ArgumentError, RecordError
 from mpdata.formats.arrays.decoder import ARRAY_DECODERS
 from mpdata.formats.audio.decoder import AUDIO_DECODERS
@@ -27,13 +27,17 @@ class AudioRows(NamedTuple):
 
 def find_entries(storage: Storage, source: Paths, root: paths.AnyPath | None) -> list[Entry]:
     """What a source names, with absolute paths. Names given one by one keep their order."""
-    names, folder, entries = names_in(source), root_folder(storage, root), []
-    for name in names:
+    named, folder, entries = sources_in(source), root_folder(storage, root), []
+    for name, stated in named:
         # The root is where a list's paths start. The list itself may lie elsewhere.
-        is_own_list = is_list(name) and storage.is_file(paths.absolute(name))
-        for file in clip_files(resolve(storage, name, "" if is_own_list else folder)):
-            listed = is_list(file)
-            entries += read_entries(ListText(storage, file), folder) if listed else [Entry(file)]
+        own_lists = resolve(storage, name).files if stated else [paths.absolute(name)]
+        is_own = (stated or is_list(name)) and any(map(storage.is_file, own_lists))
+        found = resolve(storage, name, "" if is_own else folder)
+        for file in stated_lists(found) if stated else clip_files(found):
+            if stated or is_list(file):
+                entries += read_entries(ListText(storage, file, stated), folder)
+            else:
+                entries.append(Entry(file))
     return entries
 
 

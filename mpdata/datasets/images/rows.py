@@ -13,6 +13,7 @@ from mpdata.datasets.images import ids, list_files
 from mpdata.datasets.images.fields import FIELDS, find_fields
 from mpdata.datasets.images.root import MISSING, UNCHECKED, ImageRoot
 from mpdata.errors import SHOWN, ArgumentError, Problem, RecordError, listing
+from mpdata.formats.lists.list_file import ListFile
 from mpdata.formats.lists.text import ListText
 from mpdata.process.records.table import Records
 from mpdata.storage.paths import AnyPath, absolute
@@ -55,7 +56,7 @@ def split(records: Rows, root: ImageRoot) -> Columns:
                 f"{source} is a folder, not a list file. Pass rows with root=, or use "
                 "ReidSplits.from_folder."
             )
-        records = ListText(root.storage, source)
+        records = ListText(root.storage, source, records if isinstance(records, ListFile) else None)
     if isinstance(records, ListText):
         values, lines = list_files.read(records, root)
         columns = Columns(values, source=records.path, lines=lines)

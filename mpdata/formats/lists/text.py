@@ -6,6 +6,7 @@ import os
 import re
 
 from mpdata.errors import RecordError, line_error, unreadable
+from mpdata.formats.lists.list_file import ListFile
 from mpdata.storage.mounts import Storage
 from mpdata.storage.paths import absolute
 from mpdata.storage.store import Store
@@ -25,8 +26,8 @@ NOT_WESTERN = re.compile("[\udc80-\udcff]{5}|[\udc81\udc8d\udc8f\udc90\udc9d]")
 class ListText:
     """The lines of a list file, and of the files beside it that belong to it."""
 
-    def __init__(self, storage: Storage, path: str) -> None:
-        self.storage, self.path = storage, path
+    def __init__(self, storage: Storage, path: str, stated: ListFile | None = None) -> None:
+        self.storage, self.path, self.stated = storage, path, stated
         self.lines = read_lines(storage.of(path), path)
         self.others: dict[str, ListText] = {}  # The files that ``beside`` has read, by path.
         self.counts_lines = True  # False if its rows are numbered in their order instead.
