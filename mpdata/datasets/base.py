@@ -12,6 +12,8 @@ import numpy as np
 from torch.utils.data import Dataset, IterableDataset
 
 from mpdata.datasets import seeds
+from mpdata.datasets.copies import Copies
+from mpdata.datasets.opening import is_copy_of_opened, open_handle
 from mpdata.datasets.sources import Paths, as_paths
 from mpdata.datasets.wrappers import reachable
 from mpdata.errors import ReadError, unreadable, whole_number
@@ -21,7 +23,6 @@ from mpdata.process.records.table import Records
 from mpdata.process.registry import protect
 from mpdata.process.safe import close_lazy_handles
 from mpdata.process.transfer import shallow_copy
-from mpdata.storage.handles import has_changed, open_handle
 from mpdata.storage.mounts import Storage
 from mpdata.storage.paths import AnyPath, absolute, join
 
@@ -70,6 +71,7 @@ class LazyFileDataset(Dataset[Any]):
     _mpdata_epoch: Epoch = _default(Epoch)
     _mpdata_folder: str = _default(os.getcwd)
     _mpdata_storage: Storage = _default(Storage)
+    _mpdata_copies: Copies = _default(Copies)
 
     def __new__(cls: type[Self], *args: Any, **kwargs: Any) -> Self:
         # Not in __init__, which an existing class that only changed its base never calls.
@@ -116,10 +118,12 @@ class LazyFileDataset(Dataset[Any]):
             path, where = os.fspath(self.paths[operator.index(key)]), f" (paths[{key}])"
         try:
             handle = self._mpdata_handles.get(path, self._mpdata_open, path)
-            if has_changed(handle):
-                raise unreadable(
-                    path, "it changed while it was open. Call close() to open it anew."
-                )
+            if (is_copy := is_copy_of_opened(handle)) is False:
+                reason = "it changed while it was open. Call close() to open it anew."
+                raise unreadable(path, reason)
+            if is_copy:
+                self._mpdata_handles.release(this_thread=True)
+                return self._mpdata_handles.get(path, self._mpdata_open, path)
             return handle
         except Exception as error:
             named = unreadable(path, error)

@@ -5,9 +5,10 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
+from mpdata.datasets.copies import fingerprint
 from mpdata.errors import (
     ArgumentError,
     MpdataError,
@@ -25,8 +26,9 @@ from mpdata.storage.store import Store
 
 T = TypeVar("T")
 
-# A cache file is a saved Records of (path, stamp, rows as JSON). Its name holds this number:
-# raise it when any probe's rows change, and older caches are left alone and built anew.
+# A cache file is a saved Records of (path, stamp, rows as JSON, fingerprint). Release 0.1 wrote no
+# fingerprints. The file's name holds this number: raise it when any probe's rows change, and older
+# caches are left alone and built anew.
 CACHE_FORMAT = 1
 QUIET_SECONDS = 2
 
@@ -63,6 +65,7 @@ class Indexer:
     storage: Storage
     cache: AnyPath | None = None
     skip_bad: bool = False
+    fingerprints: list[int] = field(default_factory=list)  # Of the files that were read.
 
     def map(self, work: Callable[[str], T], paths: Sequence[str], label: str) -> Iterable[T]:
         return map(work, progress(paths, label))
@@ -76,6 +79,7 @@ class Indexer:
         probe: Callable[[Store, str], list[T]],
         row_type: Callable[..., T],
         label: str,
+        reads_all: bool = False,
     ) -> list[list[T] | ReadError]:
         """For each path, the rows that ``probe`` finds in it, or why it cannot be read.
 
@@ -83,19 +87,21 @@ class Indexer:
             probe: Gives named tuples of JSON values. A tuple inside one comes back as a list.
             row_type: Makes such a tuple from its values.
             label: What the files are. It names the cache, so it must tell probes apart.
+            reads_all: Whether the rows depend on all of a file, and not only on its header.
         """
         file = "" if self.cache is None or not paths else _cache_file(self.cache, label, paths)
         known, fresh = _load(file) if file else {}, {}
 
         def read(path: str) -> list[T]:
             store = self.storage.of(path)
-            if not file:
-                return probe(store, path)
-            stamp = store.stamp(path)
-            if path in known and known[path][0] == stamp:
+            if path in known and _has_stamp(store, path, known[path][0]):
+                self.fingerprints.append(known[path][2])
                 return [row_type(*values) for values in json.loads(known[path][1])]
+            stamp, mark = store.stamp(path), fingerprint(store, path, reads_all)
             rows = probe(store, path)
-            fresh[path] = (stamp, json.dumps(rows))
+            self.fingerprints.append(mark)
+            if file:
+                fresh[path] = (stamp, json.dumps(rows), mark)
             return rows
 
         results = list(self.map(lambda path: attempt(read, path), paths, f"Indexing {label}"))
@@ -114,6 +120,14 @@ class Indexer:
             self.leave_out(sentence, problem)
 
 
+def _has_stamp(store: Store, path: str, stamp: int) -> bool:
+    try:
+        store.check(path, stamp)
+    except ReadError:
+        return False
+    return True
+
+
 def _cache_file(cache: object, label: str, paths: Sequence[str]) -> str:
     if not isinstance(cache, str | os.PathLike) or os.path.isfile(cache):
         raise ArgumentError(f"cache must be a folder, not {cache!r}.")
@@ -123,14 +137,14 @@ def _cache_file(cache: object, label: str, paths: Sequence[str]) -> str:
     return os.path.join(os.path.expanduser(cache), f"index-{CACHE_FORMAT}-{digest}.records")
 
 
-def _load(file: str) -> dict[str, tuple[int, str]]:
+def _load(file: str) -> dict[str, tuple[int, str, int]]:
     try:
-        return {path: (stamp, rows) for path, stamp, rows in Records.load(file)}
+        return {path: (stamp, rows, sum(mark)) for path, stamp, rows, *mark in Records.load(file)}
     except (MpdataError, ValueError):  # absent or damaged: it is built again
         return {}
 
 
-def _save(file: str, entries: dict[str, tuple[int, str]]) -> None:
+def _save(file: str, entries: dict[str, tuple[int, str, int]]) -> None:
     # Ranks that build at once each write a whole file, and the last one stays.
     try:
         os.makedirs(os.path.dirname(file), exist_ok=True)

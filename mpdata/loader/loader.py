@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import torch.utils.data
 
 from mpdata.datasets.base import LazyFileDataset, datasets_in
+from mpdata.datasets.samplers.base import EpochSampler
 from mpdata.loader import position
 from mpdata.loader.epochs import Notes, PassEpoch, samplers_in
 from mpdata.loader.iterator import LoaderIterator
@@ -55,6 +56,9 @@ class DataLoader(torch.utils.data.DataLoader[T]):
     ) -> None:
         super().__init__(*args, **kwargs)
         self.auto_epoch, self.reseed = auto_epoch, reseed
+        if isinstance(self.sampler, EpochSampler) and self.batch_size is not None:
+            name = type(self.sampler).__name__
+            warnings.warn(f"{name} gives whole batches. Pass it as batch_sampler=.", stacklevel=2)
 
     def __iter__(self) -> Any:
         datasets = datasets_in(self.dataset)

@@ -1,13 +1,14 @@
 """Decode each clip, image and array to its end, through the dataset that it belongs to."""
 
 import copy
+import itertools
 import threading
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from mpdata.datasets.arrays.dataset import ArrayDataset
+from mpdata.datasets.arrays.dataset import ArrayDataset, RowReader
 from mpdata.datasets.audio.dataset import AudioChunkDataset
 from mpdata.datasets.builtin import BuiltinDataset
 from mpdata.datasets.display import clip_figure, image_figure
@@ -82,13 +83,13 @@ class ArrayTask(NamedTuple):
     file: int
 
     def decode(self, draw: bool, stop: threading.Event) -> Outcome:
-        finite = True
-        for block in (
-            self.dataset._mpdata_reader(self.file).checked().blocks(self.stored, BLOCK_VALUES)
-        ):
-            if stop.is_set():
-                break
-            finite = finite and (block.dtype.kind not in "fc" or bool(np.isfinite(block).all()))
+        def is_finite(reader: RowReader) -> bool:
+            blocks = reader.checked().blocks(self.stored, BLOCK_VALUES)
+            blocks = itertools.takewhile(lambda _: not stop.is_set(), blocks)
+            # A sum, so that the blocks after a NaN are read too.
+            return not sum(b.dtype.kind in "fc" and not np.isfinite(b).all() for b in blocks)
+
+        finite = self.dataset._mpdata_read(self.file, is_finite)
         return Outcome(self.stored.shape[0], "" if finite else "it holds NaN or infinity")
 
 

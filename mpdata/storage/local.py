@@ -82,8 +82,8 @@ class LocalStore(Store):
                 # One call usually fills the array. Otherwise the general way goes on, or says why.
                 if _preadv is None or _preadv(fd, (array,), offset) < array.nbytes:
                     _size_and_version(path, os.fstat(fd))
-                    with open(fd, "rb", buffering=0, closefd=False) as stream:
-                        return super().read_ranges(path, ranges, stamp, stream)
+                    with open(fd, "rb", buffering=0, closefd=False) as raw:
+                        return super().read_ranges(path, ranges, stamp, file or raw)
             self._check_open(path, fd, stamp)
         finally:
             if file is None:

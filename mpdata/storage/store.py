@@ -13,6 +13,7 @@ from mpdata.plugins import Registry
 from mpdata.storage.paths import is_hidden
 
 CUT_SHORT = "the file ends before its data does"
+SIZE_STEP, VERSIONS, STAMP_MASK = 0x9E3779B97F4A7C15, 2**32 - 5, 2**63 - 1
 
 # An offset in a file, and the contiguous array to fill with the bytes that lie there.
 Range = tuple[int, np.ndarray]
@@ -81,7 +82,10 @@ class Store(Protocol):
 
     def check(self, path: str, stamp: int | None) -> None:
         """Refuse a file that no longer has this stamp. None stands for any stamp."""
-        if stamp is not None and self.stamp(path) != stamp:
+        if stamp is None or self.stamp(path) == stamp:
+            return
+        size, version = self.stat(path)
+        if (size * SIZE_STEP + version) & STAMP_MASK != stamp:  # Release 0.1 made stamps so.
             raise unreadable(path, "it changed after the dataset was made. Make it anew.")
 
     def read(self, path: str, stamp: int | None, limit: int) -> bytes | None:
@@ -109,7 +113,12 @@ STORES: Registry[Store] = Registry(__package__)
 
 def stamp_of(size: int, version: int) -> int:
     """Pickled datasets and index caches hold these numbers, so the formula must not change."""
-    return (version + size * 0x9E3779B97F4A7C15) & (2**63 - 1)
+    return (size * SIZE_STEP + version % VERSIONS) & STAMP_MASK
+
+
+def is_same_size(stamp: int, other: int) -> bool:
+    """Whether two stamps differ in their versions alone. Other sizes have far-off stamps."""
+    return (stamp - other + VERSIONS) & STAMP_MASK < 2 * VERSIONS
 
 
 def fill(file: BinaryIO, offset: int, array: np.ndarray) -> bool:

@@ -172,7 +172,7 @@ def replace_with(make):
         os.remove,
         lambda path: os.truncate(path, 600),
         lambda path: os.truncate(path, 0),
-        lambda path: os.utime(path, (1, 1)),
+        lambda path: os.utime(write(path, "PCM_U8", samples=1002), (1, 1)),
         lambda path: os.replace(write(f"{path}.new", samples=700), path),
         replace_with(os.mkdir),
         replace_with(getattr(os, "mkfifo", os.mkdir)),

@@ -6,13 +6,14 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.lib import format as npy
 
 from mpdata.datasets import display
 from mpdata.datasets.builtin import BuiltinDataset
+from mpdata.datasets.copies import Copies
 from mpdata.datasets.indexing import Indexer
 from mpdata.datasets.sources import Paths, names_in, resolve
 from mpdata.errors import ArgumentError, Problem, ReadError, RecordError, listing, unreadable
@@ -24,6 +25,8 @@ from mpdata.formats.signals import AT_OFFSET
 from mpdata.process.records.table import Records
 from mpdata.storage.paths import AnyPath
 from mpdata.storage.store import Store
+
+T = TypeVar("T")
 
 MAX_ROW_BYTES = 4 << 30
 NPY_KEY = "arr_0"
@@ -97,6 +100,7 @@ class ArrayDataset(BuiltinDataset):
         bad = [(str(e), Problem(path, e.reason)) for path, e in pairs if isinstance(e, ReadError)]
         indexer.settle(bad, len(files), "files")
         _require_alike(files)
+        self._mpdata_copies = Copies(indexer.fingerprints)
         self._array_keys = [header.key for header in files[0][1]]
         self._headers = Records([h for _, headers in files for h in headers], Header._fields)
         rows = [headers[0].rows for _, headers in files]
@@ -119,16 +123,37 @@ class ArrayDataset(BuiltinDataset):
             starts = self.records.column("start")
             file = bisect.bisect_right(starts.data, index) - 1
             index -= starts.item(file)
-        try:
-            return self._mpdata_reader(file).item(index)
-        except Exception as error:
-            raise unreadable(self.records[file][0], error) from error
+        if not self._mpdata_copies.judged:
+            try:
+                return self._mpdata_handles.get(file, self._open_rows, file).item(index)
+            except Exception:
+                pass  # The slower way below names the file, or finds that it is a copy.
+        return self._mpdata_read(file, lambda reader: reader.item(index))
 
-    def _mpdata_reader(self, file: int) -> "RowReader":
-        return self._mpdata_handles.get(file, self._open_rows, file)
+    def _mpdata_read(self, file: int, read: Callable[["RowReader"], T]) -> T:
+        """What ``read`` gives for the reader of a file, which may be a copy of the indexed one."""
+        path, count = self.records[file][0], len(self._array_keys)
+        headers = [Header(*self._headers[file * count + n]) for n in range(count)]
+        store, indexed = self._mpdata_storage.of(path), headers[0].stamp
 
-    def _open_rows(self, file: int) -> "RowReader":
-        arrays = self._stored_arrays(file)
+        def read_at(stamp: int) -> T:
+            key = file if stamp == indexed else (file, stamp)
+            try:
+                return read(self._mpdata_handles.get(key, self._open_rows, file, stamp))
+            except Exception as error:
+                raise unreadable(path, error) from error
+
+        def has_same_header(stamp: int) -> bool:
+            return _probe(store, path, self._array_keys) == [
+                h._replace(stamp=stamp) for h in headers
+            ]
+
+        return self._mpdata_copies.read(store, path, indexed, read_at, has_same_header)
+
+    def _open_rows(self, file: int, stamp: int | None = None) -> "RowReader":
+        arrays = [
+            a if stamp is None else a._replace(stamp=stamp) for a in self._stored_arrays(file)
+        ]
         return RowReader(self._mpdata_storage.of(arrays[0].path), arrays)
 
     def _stored_arrays(self, file: int) -> list[StoredArray]:
@@ -139,9 +164,11 @@ class ArrayDataset(BuiltinDataset):
         file = int(np.flatnonzero(np.asarray(self.records.column("rows")))[0])
         arrays = self._stored_arrays(file)
         facts = [counted(len(self.records), "file"), counted(len(arrays), "key")]
-        return facts, display.array_table(
-            arrays, lambda a: self._mpdata_reader(file).checked().row(a, 0)
-        )
+
+        def first_row(array: StoredArray) -> object:
+            return self._mpdata_read(file, lambda reader: reader.checked().row(array, 0))
+
+        return facts, display.array_table(arrays, first_row)
 
 
 class RowReader(ArrayReader):

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
@@ -12,7 +13,7 @@ import numpy as np
 from mpdata.datasets.audio.entries import Entry
 from mpdata.datasets.indexing import Indexer
 from mpdata.errors import ArgumentError, Problem, ReadError, RecordError, listing, unreadable
-from mpdata.formats.arrays.decoder import ARRAY_DECODERS, stored_arrays
+from mpdata.formats.arrays.decoder import ARRAY_DECODERS, StoredArray, stored_arrays
 from mpdata.formats.arrays.reader import ArrayReader
 from mpdata.formats.audio.decoder import AudioReader, probe
 from mpdata.formats.decoder import suffixes_of
@@ -87,6 +88,21 @@ def open_reader(store: Store, signal: Signal) -> AudioReader | ArrayReader:
     return (AudioReader if signal.rate else ArrayReader)(store, signal.path)
 
 
+def has_same_header(store: Store, signal: Signal, stamp: int) -> bool:
+    """Whether the file, which now has this stamp, still holds the signal in the same place."""
+    signal = signal._replace(stamp=stamp)
+    if signal.rate:
+        return probe(store, signal.path) == signal
+    array = _arrays_by_key(store, signal.path, stamp)[signal.key]  # type: ignore[arg-type]
+    axes = (axis for axis, size in enumerate(array.shape) if size == signal.samples)
+    return any(array.as_signal(axis) == signal for axis in axes)
+
+
+@functools.lru_cache(maxsize=4)  # One file may hold thousands of clips.
+def _arrays_by_key(store: Store, path: str, stamp: int) -> dict[str, StoredArray]:
+    return {array.key: array for array in stored_arrays(store, path)}
+
+
 def pick_channels(values: np.ndarray, rule: str | int) -> np.ndarray:
     if rule == "all" or len(values) == 1:
         return values
@@ -135,6 +151,7 @@ def find_clips(
         functools.partial(_probe, peak_of=peak_of),
         lambda signal, peak: _Peaked(Signal(*signal), peak),
         "audio" if peak_of is None else f"audio peaks (channels={peak_of})",
+        reads_all=peak_of is not None,
     )
     by_path = dict(zip(paths, headers, strict=True))
     clips, bad = [], []
@@ -204,6 +221,14 @@ def common_rate(clips: Sequence[Signal], sample_rate: int | None, resample: bool
     if not resample:
         fix = f"Pass sample_rate={rate}, resample=True to convert them as they are read."
         require_same(rated, lambda clip: f"a rate of {clip.rate} Hz", fix, f"a rate of {rate} Hz")
+    elif sample_rate is None and (higher := [clip for clip in rated if clip.rate > rate]):
+        best = max(clip.rate for clip in higher)
+        warnings.warn(
+            f"{len(higher):,} of {len(rated):,} clips, such as {higher[0].name}, lose their upper "
+            f"frequencies at {rate} Hz, the commonest rate. Pass sample_rate={best} to keep them, "
+            f"or sample_rate={rate}.",
+            stacklevel=3,
+        )
     return rate
 
 

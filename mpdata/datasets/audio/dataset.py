@@ -1,6 +1,7 @@
 """Whole clips, random chunks and sliding windows of audio, with aligned features."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,9 +14,10 @@ from mpdata.datasets.audio.features import LAYOUTS, Features, find_features
 from mpdata.datasets.audio.rows import AudioRows, find_entries
 from mpdata.datasets.audio.windows import Chunking, Windows
 from mpdata.datasets.builtin import BuiltinDataset
+from mpdata.datasets.copies import Copies
 from mpdata.datasets.indexing import Indexer
 from mpdata.datasets.sources import Paths
-from mpdata.errors import RecordError, listing, one_of, unreadable, whole_number
+from mpdata.errors import ReadError, RecordError, listing, one_of, unreadable, whole_number
 from mpdata.formats.audio.resample import read_resampled, resampled_length
 from mpdata.formats.drawing import Waveform, counted, duration
 from mpdata.formats.signals import Signal
@@ -147,6 +149,7 @@ class AudioChunkDataset(BuiltinDataset):
             self._feature_pad = check_pad_value("feature_pad_value", feature_pad_value, found)
             self._feature_signals = Records(found, Signal._fields)
             self._feature_places = _places(found)
+        self._mpdata_copies = Copies(indexer.fingerprints, has_whole=peak is not None)
         self._clip_signals = Records(signals, Signal._fields)
         self._clip_spans = Records([(c.first, c.samples, c.gain(peak)) for c in clips])
         self._clip_places = _places(signals)
@@ -224,23 +227,34 @@ class AudioChunkDataset(BuiltinDataset):
     def _read(
         self, signals: Records, places: TextColumn, row: int, start: int, stop: int
     ) -> np.ndarray:
-        if place := places.get(row):
-            return read_span(self._mpdata_storage, place, start, stop)
+        if (place := places.get(row)) and not self._mpdata_copies.judged:
+            try:
+                return read_span(self._mpdata_storage, place, start, stop)
+            except ReadError:
+                pass  # The file may be a copy, which the slower way below finds out.
         return self._mpdata_read_stored(Signal(*signals[row]), start, stop)
 
     def _mpdata_read_stored(self, signal: Signal, start: int, stop: int) -> np.ndarray:
         """A span of a clip or its features, with all channels and at the file's own rate."""
-        if place := place_of(signal):
-            return read_span(self._mpdata_storage, place, start, stop)
-        store = self._mpdata_storage.of(signal.path)
-        try:
-            store.check(signal.path, signal.stamp)
-            # Not the bare path, which is the key of what `handle` opens for a subclass.
-            key = f"signal:{signal.path}"
-            reader = self._mpdata_handles.get(key, audio_clips.open_reader, store, signal)
-            return reader.read(signal, start, stop)
-        except Exception as error:
-            raise unreadable(signal.path, error) from error
+        path, store = signal.path, self._mpdata_storage.of(signal.path)
+
+        def read(stamp: int) -> np.ndarray:
+            current = signal if stamp == signal.stamp else signal._replace(stamp=stamp)
+            if place := place_of(current):
+                return read_span(self._mpdata_storage, place, start, stop)
+            try:
+                store.check(path, stamp)
+                reader = self._mpdata_handles.get(
+                    (path, stamp), audio_clips.open_reader, store, signal
+                )
+                return reader.read(signal, start, stop)
+            except Exception as error:
+                raise unreadable(path, error) from error
+
+        has_same_header = functools.partial(audio_clips.has_same_header, store, signal)
+        return self._mpdata_copies.read(
+            store, path, signal.stamp, read, has_same_header, signal.key
+        )
 
     def _mpdata_display(self) -> tuple[list[str], str]:
         samples = int(np.sum(np.asarray(self.records.column("samples"))))

@@ -65,6 +65,7 @@ class ImageListDataset(BuiltinDataset):
     """
 
     records: Records
+    _mpdata_sibling_size: tuple[int, int] | None = None  # ``ReidSplits`` sets it.
 
     def __init__(
         self,
@@ -164,7 +165,8 @@ class ImageListDataset(BuiltinDataset):
     def _decode_image(self, path: str, index: int, decode: Callable[[bytes], T]) -> T:
         (stamp,) = self._stamps[index]
         store = self._mpdata_storage.of(path)
-        return self._image_reader.read(store, path, decode, None if stamp == UNCHECKED else stamp)
+        read = functools.partial(self._image_reader.read, store, path, decode)
+        return read() if stamp == UNCHECKED else self._mpdata_copies.read(store, path, stamp, read)
 
     def _mpdata_stored_image(self, index: int) -> Image:
         return self._decode_image(self.records[index][0], index, self._image_reader.image)
@@ -186,7 +188,22 @@ class ImageListDataset(BuiltinDataset):
             item["img"] = self._as_output(self._pixels(item["img"]))
         else:
             item["img"] = self._run_transform(item["img"], index)
+            if self._mpdata_sibling_size is not None:
+                self._mpdata_compare_size(item["img"])
         return item
+
+    def _mpdata_compare_size(self, image: Any) -> None:
+        """Warn once if the transform's result is not the size that the other splits have."""
+        size, self._mpdata_sibling_size = self._mpdata_sibling_size, None
+        shape = tuple(getattr(image, "shape", ())) or (
+            image.size[::-1] if hasattr(image, "getpixel") else ()
+        )
+        if len(shape) >= 2 and size not in (shape[-2:], shape[:2]):
+            warnings.warn(
+                f"size={size} applies only to the splits that have no transform, and this one's "
+                f"transform gives images of shape {shape}. Resize in the transform too.",
+                stacklevel=4,
+            )
 
     def _pixels(self, pixels: np.ndarray) -> np.ndarray:
         color = self._image_reader.color

@@ -80,6 +80,9 @@ class ReidSplits:
         self.train = build("train", transform, relabel)
         self.query = build("query", eval_transform)
         self.gallery = build("gallery", eval_transform)
+        sizes = [each._target_size for each in self._sets() if each.transform is None]
+        for each in (each for each in self._sets() if sizes and each.transform is not None):
+            each._mpdata_sibling_size = sizes[0]
         _check_queries(self.query, self.gallery)
         self._check_files()
 

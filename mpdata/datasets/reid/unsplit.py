@@ -20,6 +20,10 @@ NO_IDENTITY = re.compile(
     r"|bounding_box_\w+|image_(train|query|test)",
     re.IGNORECASE,
 )
+SPLIT_WORD = re.compile(
+    r"(?<![a-z])(train(ing)?|val|valid(ation)?|test(ing)?|query|gallery|probe)(set)?(?![a-z])",
+    re.IGNORECASE,
+)
 OWN_ROWS = "Pass the folder that holds the identities, or your own rows to ReidSplits."
 
 
@@ -82,6 +86,15 @@ def _rows(images: list[str]) -> list[Row]:
     for folder, label in labels.items():
         if any(map(NO_IDENTITY.fullmatch, label.split("/"))):
             raise RecordError(f"{folder} looks like a split or camera, not an identity. {OWN_ROWS}")
+    # One identity may be called "toy_train", but not a folder of identities, nor every one.
+    groups = {part for label in labels.values() for part in label.split("/")[:-1]}
+    if not groups and all(map(SPLIT_WORD.search, labels.values())):
+        groups = set(labels.values())
+    if splits := sorted(filter(SPLIT_WORD.search, groups)):
+        raise RecordError(
+            f"{' and '.join(splits[:3])} look like the splits of a layout that is not known, and a "
+            f"new split would train on test images. {OWN_ROWS}"
+        )
     if not odd:
         if len({(posixpath.dirname(name), pid) for name, pid, _ in named}) <= len(folders):
             return [(name, labels[posixpath.dirname(name)], camera) for name, _, camera in named]

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from mpdata.datasets.images.dataset import ImageListDataset
 from mpdata.datasets.images.ids import UNLABELLED
 from mpdata.datasets.samplers.base import EpochSampler
-from mpdata.datasets.wrappers import per_item
+from mpdata.datasets.wrappers import leaves, per_item
 from mpdata.errors import ArgumentError, whole_number
 from mpdata.process.records.table import Records
 
@@ -50,6 +51,7 @@ class IdentitySampler(EpochSampler):
             raise ArgumentError(
                 f"batch_size={batch_size} must be a multiple of instances={instances}."
             )
+        _require_one_numbering(leaves(dataset))
         pids = per_item(dataset, _pids)
         unlabelled = str(UNLABELLED) if pids.dtype.kind == "U" else UNLABELLED
         self._indices = np.flatnonzero(pids != unlabelled)
@@ -102,6 +104,22 @@ class IdentitySampler(EpochSampler):
                 batches = np.concatenate([batches[own], rng.permutation(np.delete(batches, own))])
             columns[column, batches] = run
         return owners[columns.T], group_numbers[columns.T]
+
+
+def _require_one_numbering(parts: list[Any]) -> None:
+    """Refuse joined datasets in which one pid stands for two identities."""
+    images = {id(part): part for part in parts if isinstance(part, ImageListDataset)}.values()
+    owners: dict[int, tuple[int, str]] = {}
+    for number, part in enumerate(images if len(images) > 1 else ()):
+        for given, pid in part.pid_map.items():
+            name = str(given).lstrip("0") or "0"
+            first, other = owners.setdefault(pid, (number, name))
+            if first != number and other != name:
+                raise ArgumentError(
+                    f"In this ConcatDataset, pid {pid} stands for both {other} and {name}, since "
+                    "each part numbered its own identities (relabel or coerce). Make one "
+                    "ImageListDataset of all the rows, or add two ReidSplits with +."
+                )
 
 
 def _pids(dataset: Any) -> np.ndarray:

@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 
 import numpy as np
@@ -143,7 +142,8 @@ def test_an_open_zip_that_changed_is_a_read_error(folder, tmp_path):
     archive = shutil.make_archive(tmp_path / "set", "zip", folder)
     dataset = ImageListDataset(ROWS, root=archive)
     assert dataset[0]["img"].max() == 17
-    os.utime(archive, (0, 0))
+    with open(archive, "ab") as file:
+        file.write(b"more")
     with pytest.raises(ReadError, match=r"Item 0: .*set\.zip: it changed"):
         dataset[0]
 

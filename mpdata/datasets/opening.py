@@ -3,8 +3,9 @@
 import contextlib
 from typing import Any
 
+from mpdata.datasets.copies import fingerprint
 from mpdata.process.kinds import kind_of, open_by_suffix
-from mpdata.storage.store import Store
+from mpdata.storage.store import Store, is_same_size
 
 
 def open_handle(store: Store, path: str) -> Any:
@@ -17,19 +18,21 @@ def open_handle(store: Store, path: str) -> Any:
     kind = kind_of(handle)
     if kind is None or not kind.tracks_changes:
         with contextlib.suppress(AttributeError):  # An array in memory needs no file.
-            handle._mpdata_opened = store, path, stamp
+            handle._mpdata_opened = store, path, stamp, fingerprint(store, path)
     return handle
 
 
-def has_changed(handle: object) -> bool:
-    """Whether the file of a handle from ``open_handle`` was rewritten, replaced or cut since.
+def is_copy_of_opened(handle: object) -> bool | None:
+    """None if the file of a handle is unchanged, and otherwise whether it is a copy of the old one.
 
-    HDF5 would give zeros for what is gone, and a map would kill the process.
+    After any other change HDF5 would give zeros for what is gone, and a map would kill the process.
     """
     try:
-        store, path, stamp = object.__getattribute__(handle, "_mpdata_opened")
-        return store.stamp(path) != stamp
+        store, path, stamp, mark = object.__getattribute__(handle, "_mpdata_opened")
+        if (now := store.stamp(path)) == stamp:
+            return None
+        return is_same_size(now, stamp) and fingerprint(store, path) == mark
     except (AttributeError, FileNotFoundError):  # A deleted file keeps its content while open.
-        return False
+        return None
     except OSError:
-        return True
+        return False

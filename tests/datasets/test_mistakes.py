@@ -1,0 +1,71 @@
+"""Ways to use the datasets that would train on the wrong thing are refused or named."""
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import ConcatDataset, Subset
+
+import mpdata
+from tests.scanning.making import picture, sound
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+def test_lowering_a_rate_that_the_user_did_not_choose_draws_a_warning(tmp_path):
+    for name, rate in {"a": 8000, "b": 8000, "c": 16000}.items():
+        sound(tmp_path / f"{name}.wav", rate=rate)
+    with pytest.warns(UserWarning, match=r"1 of 3 clips, such as .*c\.wav.*sample_rate=16000"):
+        assert mpdata.AudioChunkDataset(tmp_path, resample=True).sample_rate == 8000
+    mpdata.AudioChunkDataset(tmp_path, resample=True, sample_rate=8000)
+    sound(tmp_path / "b.wav", rate=16000)
+    assert mpdata.AudioChunkDataset(tmp_path, resample=True).sample_rate == 16000
+
+
+@pytest.mark.parametrize("splits", [("bbox_train", "bbox_test"), ("TrainSet", "val2017")])
+def test_the_splits_of_an_unknown_layout_are_not_split_again(tmp_path, splits):
+    for number in range(16):
+        picture(tmp_path / splits[number // 8] / f"person{number // 2}" / f"view{number}.jpg")
+    with pytest.raises(mpdata.RecordError, match=f"{splits[0]}.*train on test images"):
+        mpdata.ReidSplits.from_folder(tmp_path)
+
+
+def test_one_identity_may_have_a_splits_word_in_its_name(tmp_path):
+    for name in ("toy_train", "duck"):
+        picture(tmp_path / name / "a.jpg"), picture(tmp_path / name / "b.jpg")
+    assert len(mpdata.ReidSplits.from_folder(tmp_path).train) == 2
+
+
+def test_the_sampler_refuses_parts_that_give_one_pid_to_two_identities(tmp_path):
+    def part(pids, **options):
+        rows = [(picture(tmp_path / "a.png"), pid) for pid in pids for _ in range(2)]
+        return mpdata.ImageListDataset(rows, **options)
+
+    first = part([5, 6], relabel=True)
+    for other in (part([7, 8], relabel=True), part(["ann", "bo"], coerce=True), part([0, 1])):
+        with pytest.raises(mpdata.ArgumentError, match="pid 0 stands for both 5 and"):
+            mpdata.IdentitySampler(ConcatDataset([first, Subset(other, [0, 1])]), 4, 2)
+    for parts in (
+        [first, part([5, 6], relabel=True)],
+        [part([5, 6]), part(["05", "7"], coerce=True)],
+    ):
+        assert len(mpdata.IdentitySampler(ConcatDataset(parts), 4, 2)) == 2
+
+
+def test_the_loader_names_a_batch_sampler_that_is_given_as_the_sampler():
+    sampler = mpdata.IdentitySampler([0, 0, 1, 1], 4, 2)
+    with pytest.warns(UserWarning, match="batch_sampler="):
+        mpdata.DataLoader(torch.arange(4), sampler=sampler)
+    assert next(iter(mpdata.DataLoader(torch.arange(4), None, sampler=sampler))).shape == (4,)
+
+
+@pytest.mark.parametrize(
+    "convert", [np.array, lambda x: np.array(x).transpose(2, 0, 1), lambda x: x]
+)
+def test_a_transform_that_gives_another_size_than_the_other_splits_is_named(tmp_path, convert):
+    rows = [[(picture(tmp_path / f"{n}.jpg"), 1, n)] for n in range(3)]
+    fitting = mpdata.ReidSplits(*rows, size=(8, 4), transform=lambda x: convert(x.resize((4, 8))))
+    fitting.train[0]
+    splits = mpdata.ReidSplits(*rows, size=(8, 4), transform=convert)
+    with pytest.warns(UserWarning, match=r"size=\(8, 4\) applies only"):
+        splits.train[0]
+    splits.train[0]
