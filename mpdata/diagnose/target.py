@@ -22,6 +22,7 @@ class CheckTarget:
     """A dataset and its loader's settings. Constructing one runs none of the dataset's code."""
 
     _mpdata_name = "loader"
+    _mpdata_isolated = True  # A spawned copy shares no small tensor with the caller.
 
     def __init__(self, dataset_or_loader: Any, start_methods: Sequence[str] | str | None) -> None:
         self.has_loader = issubclass(type(dataset_or_loader), torch.utils.data.DataLoader)

@@ -1,60 +1,74 @@
 """Control what a process that is not forked imports as it starts."""
 
 import contextlib
+import functools
 import multiprocessing
 import sys
-import threading
-import types
 from collections.abc import Iterator
 
-from mpdata.process import definitions, private
+from mpdata.process import definitions, private, tensors
+from mpdata.process.locks import process_lock
 
 # Safe to import before a fork. The forkserver gets those that this process has imported.
-PRELOADED = ("torch", "numpy.random", "h5py", "soundfile", "soxr", "PIL.Image", "simplejpeg")
+PRELOADED = ("h5py", "soundfile", "soxr", "PIL.Image", "simplejpeg")
 
 is_unguarded = False
 
 
 @contextlib.contextmanager
 def starting(method: str) -> Iterator[None]:
-    """While this is open, new processes start quickly and never run the user's loop again."""
+    """While this is open, this thread's new processes never run the user's loop again.
+
+    Other threads notice nothing, and no lock is held while the caller's code runs.
+    """
     global is_unguarded
-    if method == "forkserver":
-        ours = [
-            name for name in list(sys.modules) if name.startswith("mpdata.") or name in PRELOADED
-        ]
-        names = dict.fromkeys([*private.forkserver_preload(), *ours])
-        names.pop("mpdata.__main__", None)
-        multiprocessing.set_forkserver_preload(list(names))
-    main = sys.modules["__main__"]
     # The flag stays set: importing the script for a later, guarded loader would run this one too.
-    is_unguarded = is_unguarded or unguarded_at() is not None
-    if method == "fork" or not is_unguarded:
+    if not is_unguarded and unguarded_at() is not None:
+        is_unguarded = True
+    if method == "fork":
         yield
         return
+    tensors.warn_of_old_copies()
+    if is_unguarded:
+        with process_lock("starting"):
+            _allow_skipping_main()
     # With no file to import, the script's classes and functions go by value, as a notebook's do.
-    stand_in = types.ModuleType("__main__")
-    vars(stand_in).update(vars(main), __spec__=None, __file__=None)
-    sys.modules["__main__"] = stand_in
+    token = definitions.skips_main.set(is_unguarded)
     try:
+        if method == "forkserver":
+            _start_forkserver()
         yield
     finally:
-        sys.modules["__main__"] = main
+        definitions.skips_main.reset(token)
+
+
+@functools.cache
+def _allow_skipping_main() -> None:
+    private.skip_main_when(definitions.skips_main.get)
+
+
+def _start_forkserver() -> None:
+    """Start the server, unless it runs already, with the modules that every worker needs."""
+    from multiprocessing import forkserver
+
+    ours = [name for name in list(sys.modules) if name.startswith("mpdata.") or name in PRELOADED]
+    with process_lock("starting"):
+        users = private.forkserver_preload()
+        names = dict.fromkeys([*users, "mpdata.loader.server", *ours])
+        names.pop("mpdata.__main__", None)
+        multiprocessing.set_forkserver_preload(list(names))
+        try:
+            forkserver.ensure_running()
+        finally:
+            multiprocessing.set_forkserver_preload(users)
 
 
 def unguarded_at() -> tuple[str, int] | None:
     """The main script's current file and line, if no main guard encloses that line."""
-    main = sys.modules["__main__"]
-    path = definitions.main_script()
+    path = definitions.script_file()
     if path is None or multiprocessing.parent_process() is not None:
         return None
-    lines = []
-    frame = sys._current_frames().get(threading.main_thread().ident or 0)
-    while frame is not None:
-        if frame.f_globals is vars(main):
-            lines.append(frame.f_lineno)
-        frame = frame.f_back
-    guards = definitions.main_guards(path)
+    lines, guards = definitions.running_lines(), definitions.main_guards(path)
     if any(guard.lineno <= line <= (guard.end_lineno or 0) for guard in guards for line in lines):
         return None
     return (path, lines[-1]) if lines else None

@@ -5,7 +5,6 @@ copes with a faulty ``__getattr__``, and names the attribute path in its errors.
 """
 
 import collections
-import contextlib
 import copyreg
 import functools
 import io
@@ -21,13 +20,17 @@ from typing import Any, Literal, NoReturn
 import cloudpickle
 
 from mpdata.errors import TransferError
-from mpdata.process import culprits, definitions, kinds, private, protected, shared
-from mpdata.process.walk import attributes
+from mpdata.process import culprits, definitions, kinds, private, protected, reads, shared, tensors
+from mpdata.process.walk import attributes, is_users
 
 PROTOCOL = 5
-SMALL_TENSOR = 64 << 10
-CachedFunction = type(functools.cache(len))
-DEFINITIONS = (type, types.FunctionType, CachedFunction)
+DEFINITIONS = (type, types.FunctionType, definitions.CachedFunction)
+# Torch seeds these in each worker. A copy of one would give the same draws in all.
+GLOBAL_GENERATORS = {
+    "Random": "random:random.__self__",
+    "RandomState": "numpy.random:random.__self__",
+    "Generator": "torch:default_generator",
+}
 PICKLE_METHODS = ("__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs__")
 
 Purpose = Literal["launch", "store", "deepcopy", "definition"]
@@ -40,17 +43,25 @@ class Pickler(cloudpickle.Pickler):
     returned separately. Each descriptor is then passed once, however many objects hold it.
     """
 
-    def __init__(self, purpose: Purpose, copied: dict[int, Any] | None = None) -> None:
+    def __init__(
+        self, purpose: Purpose, copied: dict[int, Any] | None = None, shares_tensors: bool = False
+    ) -> None:
         self._file = io.BytesIO()
         super().__init__(self._file, PROTOCOL)
         self._purpose = purpose
         self._copied = copied or {}
         self._outside: list[Any] = []
+        self._shares_tensors = shares_tensors
+        self.small_tensors = tensors.SmallTensors()
+        self.code: dict[int, Any] = {}  # The classes and functions that a launch has met.
+        # The globals that functions sent by value use, and whether each went with its function.
+        self.globals_used: dict[reads.Key, bool] = {}
         self.last_seen: object = None  # After a failure, this is the value that caused it.
 
     def pack(self, root: object) -> tuple[bytes, list[Any]]:
         """The pickle of ``root``, and the values left out of it."""
         self._root = root
+        self._has_shared = not self._shares_tensors or hasattr(type(root), "_mpdata_isolated")
         try:
             self.dump(root)
             return self._file.getvalue(), self._outside
@@ -67,10 +78,14 @@ class Pickler(cloudpickle.Pickler):
         self.last_seen = value
         if (reduced := kinds.recipe(value)) is not None:
             return reduced
-        if self._purpose == "launch" and _is_small_private_tensor(value):
-            # Shared memory would cost a descriptor each, and forkserver passes only 250.
-            with contextlib.suppress(KeyError):  # a dtype that an older torch cannot save
-                return _reduce_small_tensor(value)
+        if (reduced := _reduce_global_generator(value)) is not None:
+            return reduced
+        if self._purpose == "launch" and tensors.is_small(value):
+            if not self._has_shared and self.small_tensors.can_share:
+                self._has_shared = True
+                self.small_tensors.share_first(self._root)
+            if not value.is_shared():
+                return self.small_tensors.reduce(value)
         if value is not self._root and self._stays_outside(value):
             self._outside.append(value)
             return outside, (len(self._outside) - 1,)
@@ -98,22 +113,25 @@ class Pickler(cloudpickle.Pickler):
             return True
         if cls in (functools.partial, types.MethodType) or issubclass(cls, DEFINITIONS):
             return False
-        if self._purpose == "launch" and _is_tensor(value) and not value.is_leaf:
+        if self._purpose == "launch" and tensors.is_tensor(value) and not value.is_leaf:
             raise ValueError("it is part of an autograd graph. Keep tensor.detach()")
         return private.has_process_reducer(cls)
 
     def _reduce_definition(self, value: Any) -> Any:
         if value is getattr(sys.modules.get("lmdb"), "open", None):
             return pkgutil.resolve_name, ("lmdb:open",)  # a class that misnames its module
-        if self._purpose == "launch" and definitions.reimported(value):
-            return NotImplemented
+        if self._purpose == "launch":
+            is_function = type(value) is types.FunctionType
+            self.code.setdefault(id(value.__code__ if is_function else value), value)
+            if definitions.reimported(value):
+                return NotImplemented
         if self._purpose == "store" and definitions.in_main(value):
             try:
                 copy: bytes | None = Pickler("definition").pack(value)[0]
             except TransferError:
                 copy = None  # It then loads only in a program that defines it, as with pickle.
             return definitions.from_main, (value.__qualname__, copy)
-        if type(value) is CachedFunction:
+        if type(value) is definitions.CachedFunction:
             if definitions.in_main(value) or "<locals>" in value.__qualname__:
                 return definitions.cached_function, (value.__wrapped__, value.cache_parameters())
             return NotImplemented
@@ -121,7 +139,28 @@ class Pickler(cloudpickle.Pickler):
         if isinstance(value, type) and reduced is not NotImplemented and len(reduced) == 6:
             publish = self._purpose == "launch" and definitions.in_main(value)
             return definitions.by_value(value, reduced, publish)
+        is_function = type(value) is types.FunctionType and reduced is not NotImplemented
+        if is_function and self._purpose == "launch":
+            return self._with_module_globals(value, reduced)
         return reduced
+
+    def _with_module_globals(self, function: Any, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Change cloudpickle's reduction, which gives a function its own copy of its globals."""
+        module = definitions.module_of(function)
+        if module is None or (module != "__main__" and not definitions.is_imported(module)):
+            return reduced
+        make, (code, identity, *args), state, _, _, fill = reduced
+        used = private.take_function_globals(state)
+        if definitions.is_imported(module):
+            # The import defines the others, and ``variables`` mends those that have changed.
+            late = definitions.assigned_under_guard() if module == "__main__" else ()
+            values = {name: value for name, value in used.items() if name in late}
+        else:
+            values = {**identity, **used}
+        if is_users(types.SimpleNamespace(__module__=module)):
+            self.globals_used |= {reads.Key(module, "", name): name in values for name in used}
+        build, parts = (module, make, code, *args), (fill, state, module, values)
+        return definitions.function_in, build, parts, None, None, definitions.fill_function
 
 
 def outside(position: int, *details: object) -> NoReturn:
@@ -212,23 +251,14 @@ def fill_bare(value: object, state: tuple[Any, ...]) -> None:
             object.__getattribute__(value, "__dict__")[name] = item
 
 
-def _is_tensor(value: object) -> bool:
-    return type(value).__module__ == "torch" and type(value).__name__ == "Tensor"
-
-
-def _is_small_private_tensor(value: Any) -> bool:
-    if not _is_tensor(value) or str(value.layout) != "torch.strided" or value.is_nested:
-        return False
-    if value.device.type != "cpu" or value.is_shared() or not value.is_leaf:
-        return False
-    return value.untyped_storage().nbytes() <= SMALL_TENSOR
-
-
-def _reduce_small_tensor(value: object) -> tuple[Any, ...]:
-    # Plain pickle cannot load torch's newer dtypes, such as uint16.
-    torch, file = sys.modules["torch"], io.BytesIO()
-    torch.save(value, file)
-    return functools.partial(torch.load, weights_only=False), (io.BytesIO(file.getvalue()),)
+def _reduce_global_generator(value: Any) -> tuple[Any, ...] | None:
+    """Refer to a global random generator, or to a method of one such as ``random.randint``."""
+    is_method = type(value) in (types.MethodType, types.BuiltinMethodType)
+    generator = value.__self__ if is_method else value
+    name = GLOBAL_GENERATORS.get(type(generator).__name__, "")
+    if name.partition(":")[0] not in sys.modules or pkgutil.resolve_name(name) is not generator:
+        return None
+    return (getattr, (generator, value.__name__)) if is_method else (pkgutil.resolve_name, (name,))
 
 
 def _transfer_error(root: object, culprit: object, error: Exception) -> TransferError:

@@ -72,3 +72,33 @@ def renew_locks(zip_files: Iterable[Any]) -> None:
 def converts(cursor: object) -> bool:
     """Whether a SQLite cursor has a converter for a column of its query, even with no rows."""
     return any(type(part) is list and any(part) for part in gc.get_referents(cursor))
+
+
+def tensor_version(tensor: Any) -> int:
+    """A number that grows with each change in place. An inference tensor keeps none."""
+    return 0 if tensor.is_inference() else int(tensor._version)
+
+
+def skip_main_when(condition: Callable[[], bool]) -> None:
+    """Keep new processes from importing the main script, whenever the condition holds.
+
+    The only other way is to replace ``sys.modules["__main__"]``, which every thread would see.
+    """
+    from multiprocessing import spawn
+
+    stock = spawn.get_preparation_data
+
+    def get_preparation_data(name: str) -> dict[str, Any]:
+        data = stock(name)
+        if condition():
+            data.pop("init_main_from_name", None)
+            data.pop("init_main_from_path", None)
+        return data
+
+    spawn.get_preparation_data = get_preparation_data
+
+
+def take_function_globals(state: Any) -> dict[str, Any]:
+    """Remove the globals from the state that cloudpickle gives a function, and return them."""
+    used, state[1]["__globals__"] = state[1]["__globals__"], {}
+    return dict(used)

@@ -5,14 +5,17 @@ values that its pickler would refuse, without knowing about mpdata.
 """
 
 import copy
+import os
+import pickle
 import sys
 import threading
 import weakref
 from typing import Any, NoReturn, TypeVar, cast
 
 from mpdata.errors import TransferError
-from mpdata.process import protected, shared
-from mpdata.process.pickler import Pickler, Unpickler, natural_reduce
+from mpdata.process import definitions, libraries, protected, reads, shared, variables
+from mpdata.process.pickler import DEFINITIONS, Pickler, Unpickler, natural_reduce
+from mpdata.process.walk import ATOMS
 
 T = TypeVar("T")
 
@@ -22,6 +25,8 @@ T = TypeVar("T")
 FORMAT = 2
 # If a child dies as it starts, a parent that has more than the pipe's 64 KB to write hangs.
 PIPE_BUDGET = 16 << 10
+
+Parcel = tuple[bytes | shared.Block, list[Any]]  # A pickle, and the values left out of it.
 
 _local = threading.local()
 
@@ -89,7 +94,10 @@ class LaunchPickler:
 
     def __init__(self, process: Any) -> None:
         self.process = process
-        self.pickler = Pickler("launch")
+        self.pickler = Pickler("launch", shares_tensors=True)
+        self.pickler.small_tensors.sent_to(process)
+        self.sent: set[reads.Key] = set()
+        self.code_searched = 0
         self.size = 0
         # Large payloads go by file, which must stay open until the process has started: keep
         # them until the next one starts or this one is gone.
@@ -105,15 +113,71 @@ class LaunchPickler:
             _local.launch = weakref.ref(launch)
         return launch
 
-    def pack(self, value: object) -> tuple[bytes | shared.Block, list[Any]]:
+    def pack(self, value: object) -> tuple[Parcel | None, ...]:
+        """The arguments of ``LaunchUnpickler.load``."""
+        is_first = self.size == 0
         try:
-            payload, values = self.pickler.pack(value)
+            parcel = self._parcel(*self.pickler.pack(value))
+            return (
+                parcel,
+                *self._pack_variables(value),
+                self._pack_libraries() if is_first else None,
+            )
         except BaseException:
             # Windows starts the child first. Left alone, it would print an EOFError over our
             # message, or open the next worker's pipe, which reuses its pipe's handle number.
             if sys.platform == "win32":
                 self.process.terminate()
             raise
+
+    def _pack_libraries(self) -> Parcel:
+        # A forkserver's children get the environment that it started with.
+        is_served = getattr(self.process, "method", None) == "forkserver"
+        environment = dict(os.environ) if is_served else {}
+        parts = (libraries.script_steps(), environment, libraries.current_settings())
+        return self._parcel(pickle.dumps(parts), [])
+
+    def _pack_variables(self, root: object) -> tuple[Parcel | None, Parcel | None]:
+        """The variables that the code reads: those that go alone, and those that ``root`` holds."""
+        if self.code_searched == len(self.pickler.code):
+            return None, None
+        alone, held = [], {}
+        outside: list[list[Any]] = []
+        parcels: dict[int, tuple[bytes, int]] = {}
+        near = None
+        for key, variable in reads.variables(self.pickler.code.values()).items():
+            has_gone = key in self.sent or self.pickler.globals_used.get(key)
+            if has_gone or not (definitions.is_imported(key.module) or key.module == "__main__"):
+                continue
+            self.sent.add(key)
+            sent, value = variables.describe(key, variable), variable.value
+            # Code that goes by value gets its globals whatever their size, as with cloudpickle.
+            is_wanted = key in self.pickler.globals_used
+            if sent.reason and not is_wanted:
+                alone.append(sent)
+                continue
+            try:
+                if id(value) not in parcels:
+                    payload, values = Pickler("launch").pack(value)
+                    parcels[id(value)] = payload, len(outside)
+                    outside.append(values)
+            except TransferError as error:
+                sent.reason = f"it cannot be pickled ({error.__cause__})"
+                alone.append(sent)
+                continue
+            is_data = not issubclass(type(value), (*ATOMS, *DEFINITIONS, type(sys)))
+            if is_data and (is_wanted or sent.is_assigned):
+                near = near or {id(part): part for part in reads.held_by(root)}
+                if id(value) in near:  # It must stay the same object as the dataset's.
+                    held[key] = value
+                    continue
+            sent.parcel = parcels[id(value)]
+            alone.append(sent)
+        last = self._parcel(*self.pickler.pack(held)) if held else None
+        self.code_searched = len(self.pickler.code)
+        return self._parcel(pickle.dumps(alone), outside) if alone else None, last
+
+    def _parcel(self, payload: bytes, values: list[Any]) -> Parcel:
         self.size += len(payload)
         if self.size <= PIPE_BUDGET:
             return payload, values
@@ -132,15 +196,36 @@ class LaunchUnpickler:
         self.unpickler = Unpickler(self.values.__getitem__)
         self.failure: LoadFailure | None = None
 
-    def load(self, payload: bytes | shared.Block, values: list[Any]) -> Any:
+    def load(
+        self, main: Parcel, alone: Parcel | None, held: Parcel | None, settings: Parcel | None
+    ) -> Any:
         if self.failure is None:
             try:
-                data = payload.view if isinstance(payload, shared.Block) else payload
-                self.values[:] = values
-                return self.unpickler.unpack(data)
+                # These come first, since loading a dataset can run its code.
+                if settings is not None:
+                    steps, environment, chosen = pickle.loads(_bytes(settings))
+                    libraries.receive(steps, environment)
+                if alone is not None:
+                    variables.receive(
+                        pickle.loads(_bytes(alone)), lambda p: load(FORMAT, p[0], alone[1][p[1]])
+                    )
+                if settings is not None:  # By now the program's modules have made their own.
+                    libraries.apply_settings(chosen)
+                result = self._unpack(main)
+                for key, value in self._unpack(held).items() if held else ():
+                    variables.assign(key, value)
+                return result
             except Exception as error:
                 self.failure = LoadFailure(f"{type(error).__name__}: {error}")
         return self.failure
+
+    def _unpack(self, parcel: Parcel) -> Any:
+        self.values[:] = parcel[1]
+        return self.unpickler.unpack(_bytes(parcel))
+
+
+def _bytes(parcel: Parcel) -> bytes | memoryview:
+    return parcel[0].view if isinstance(parcel[0], shared.Block) else parcel[0]
 
 
 class LoadFailure:

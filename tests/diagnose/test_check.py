@@ -248,6 +248,11 @@ def test_a_global_changed_at_run_time_is_named(monkeypatch):
     assert f"SCALE is 10 here and 1 there (under {PICKLING})" in finding.message
 
 
+def test_a_changed_global_is_no_fault_where_mpdata_sends_it(monkeypatch):
+    monkeypatch.setattr(broken, "SCALE", 10)
+    assert not check(mpdata.worker_safe(Plain(broken.scaled)), PICKLING).findings
+
+
 def test_a_copy_that_is_not_forked_finds_the_same(monkeypatch):
     monkeypatch.setattr(sandbox, "COPY_METHOD", "spawn")
     monkeypatch.setattr(broken, "SCALE", 10)

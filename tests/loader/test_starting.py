@@ -1,8 +1,10 @@
 """Changing the import alone cures the datasets and scripts that fail with torch's loader."""
 
 import functools
+import multiprocessing.spawn
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -10,8 +12,10 @@ import torch
 from torch.utils import data
 
 import mpdata
+from mpdata.loader import starting
 from mpdata.process import private
 from tests.helpers import PICKLING, START_METHODS, script
+from tests.notebooks import run_cells
 
 UNGUARDED = """
     import collections, sys
@@ -151,3 +155,122 @@ def test_the_private_names_are_where_they_are_expected():
     assert private.has_process_reducer(torch.Tensor) and not private.has_process_reducer(list)
     if "forkserver" in START_METHODS:
         assert "torch" in private.forkserver_preload()
+
+
+def test_only_the_thread_that_is_starting_workers_skips_the_main_script(monkeypatch):
+    def imports_main():
+        return any("main" in key for key in multiprocessing.spawn.get_preparation_data("name"))
+
+    def start_too():
+        before = imports_main()
+        with starting.starting("spawn"):
+            return before, imports_main()
+
+    monkeypatch.setattr(starting, "is_unguarded", True)
+    main, preload = sys.modules["__main__"], private.forkserver_preload()
+    with starting.starting(PICKLING), ThreadPoolExecutor(1) as pool:
+        assert pool.submit(start_too).result(60) == (True, False)
+        assert not imports_main() and sys.modules["__main__"] is main
+    assert imports_main() and private.forkserver_preload() == preload
+
+
+def test_an_unguarded_scripts_imports_and_settings_reach_its_workers(tmp_path):
+    (tmp_path / "plugin.py").write_text("import mimetypes\nmimetypes.add_type('a/b', '.ab')")
+    source = f"""
+        import mimetypes, multiprocessing, os, tarfile, warnings, xml.dom.minidom
+        from random import randint
+        import numpy as np, torch, mpdata
+        import plugin
+        from numpy.random import rand
+        from PIL import ImageFile
+
+        torch.set_default_dtype(torch.float64)
+        np.seterr(divide="raise")
+        ImageFile.LOAD_TRUNCATED_IMAGES = True
+        tarfile.TarFile.errorlevel = 2
+        warnings.filterwarnings("error", "mine")
+        OFFSET = 0
+
+        def start(worker):
+            global OFFSET
+            OFFSET = 5
+
+        def state(offset):
+            import sys, PIL.ImageFile, tarfile
+            return (
+                mimetypes.guess_type("x.ab")[0], "xml.dom.minidom" in sys.modules,
+                torch.ones(1).dtype, np.geterr(), PIL.ImageFile.LOAD_TRUNCATED_IMAGES,
+                tarfile.TarFile.errorlevel, os.environ.get("LATE"), offset,
+                any(action == "error" for action, *_ in warnings.filters),
+            )
+
+        def collate(items):
+            return state(OFFSET), randint(0, 2**60), rand()
+
+        for late in "ab":
+            os.environ["LATE"] = late
+            one, two = mpdata.DataLoader(
+                range(2), num_workers=2, collate_fn=collate, worker_init_fn=start,
+                multiprocessing_context="{PICKLING}",
+            )
+            assert one[0] == two[0] == state(5), (one, state(5))
+            assert one[1] != two[1] and one[2] != two[2]
+            if "{PICKLING}" == "spawn":
+                break
+    """
+    assert "could not repeat" not in script(tmp_path, source).stderr
+
+
+def test_a_guarded_scripts_code_shares_its_globals_and_sees_their_changes(tmp_path):
+    source = f"""
+        import multiprocessing, os, threading
+        import numpy as np, torch, mpdata
+
+        GAIN, OFFSET, LOCK, PID = 1, 0, threading.Lock(), os.getpid()
+        IS_PARENT = __name__ == "__main__"
+
+        def start(worker):
+            global OFFSET
+            OFFSET = 100
+            config["worker"] = worker
+
+        def configure():
+            global TABLE
+            TABLE = list(range(100_000))
+
+        class Rows(list):
+            def __getitem__(self, i):
+                same = self.config is config
+                return self.shift(GAIN), TABLE[-1], ROWS[-1], same, PID == os.getpid(), IS_PARENT
+
+        def draws(pipe):
+            pipe.send((torch.rand(1).item(), np.random.rand()))
+
+        if __name__ == "__main__":
+            GAIN, ROWS, config = 10, np.arange(500_000), {{}}
+            configure()
+            rows = Rows([0])
+            rows.config, rows.shift = config, lambda x: LOCK and x + OFFSET
+            context = multiprocessing.get_context("{PICKLING}")
+            options = dict(num_workers=1, worker_init_fn=start, multiprocessing_context=context)
+            [item] = mpdata.DataLoader(rows, None, **options)
+            assert item == [110, 99_999, 499_999, True, True, False], item
+
+            ours, theirs = context.Pipe()
+            for _ in range(2):
+                context.Process(target=draws, args=[theirs]).start()
+            assert not set(ours.recv()) & set(ours.recv())
+    """
+    assert "not sent" not in script(tmp_path, source).stderr
+
+
+def test_a_notebooks_imports_and_globals_reach_its_workers(tmp_path):
+    (tmp_path / "plugin.py").write_text("import mimetypes\nmimetypes.add_type('a/b', '.ab')")
+    cells = [
+        "import mimetypes, mpdata, plugin\nGAIN = 1",
+        "def collate(items):\n    return mimetypes.guess_type('x.ab')[0], GAIN",
+        "%time GAIN = 3",
+        "list(mpdata.DataLoader([0], num_workers=1, collate_fn=collate, "
+        f"multiprocessing_context='{PICKLING}'))",
+    ]
+    assert run_cells(tmp_path, cells)[-1].outputs[-1]["data"]["text/plain"] == "[('a/b', 3)]"

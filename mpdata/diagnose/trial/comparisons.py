@@ -1,7 +1,6 @@
 """Compare what workers gave with what the dataset gives without them."""
 
 import collections
-import reprlib
 from collections.abc import Iterator
 
 from mpdata.datasets.base import LazyFileDataset
@@ -10,10 +9,8 @@ from mpdata.diagnose.target import CheckTarget
 from mpdata.diagnose.trial.fingerprints import GLOBAL_GENERATORS, digest
 from mpdata.diagnose.trial.probe import Step
 from mpdata.diagnose.trial.runs import WORKERS, Baseline, TrialEpoch
+from mpdata.process.definitions import PROCESS_AWARE
 from mpdata.report.findings import ERROR, WARNING
-
-# Code that uses one of these may mean its items to depend on the process.
-PROCESS_AWARE = {"get_worker_info", "getpid", "current_process", "initial_seed"}
 
 
 def differences(base: Baseline, passes: list[TrialEpoch]) -> dict[str, tuple[str, str]]:
@@ -43,8 +40,11 @@ def _with_cause(
 ) -> Symptom:
     if (changed := changed_setting(base, passes)) is not None:
         name, ours, theirs = changed
+        theirs = "differs" if theirs == ours else theirs
         message += f": {name} is {ours} here and {theirs} there"
         fix = f"Pass {name} to the dataset and keep it on self. A worker imports its module anew."
+        if name.startswith(("torch.", "PIL.")):
+            fix = "Set it in worker_init_fn, or use mpdata.DataLoader, which passes it on."
         return Symptom("MP206", name, message, fix=fix)
     if target.worker_init_fn is not None or base.names_used & PROCESS_AWARE:
         message += ", which may be meant, since the code asks which process it is in"
@@ -57,13 +57,9 @@ def changed_setting(base: Baseline, passes: list[TrialEpoch]) -> tuple[str, str,
     ours = base.passes[0].steps[0].settings if base.passes else {}
     for step in passes[0].steps if passes else ():
         for name, theirs in step.settings.items():
-            if ours.get(name, theirs) != theirs:
-                return name, _short(ours[name]), _short(theirs)
+            if ours.get(name, theirs)[0] != theirs[0]:
+                return name, ours[name][1], theirs[1]
     return None
-
-
-def _short(text: str) -> str:
-    return text if len(text) <= 80 else reprlib.repr(text)[1:-1]
 
 
 def repeated_draws(

@@ -14,9 +14,9 @@ from typing import Any
 import torch.utils.data
 
 from mpdata.diagnose.faults import Symptom
-from mpdata.diagnose.inspect import settings
 from mpdata.diagnose.inspect.held_objects import open_handles, type_name
 from mpdata.diagnose.inspect.pickling import is_sendable_tensor
+from mpdata.diagnose.inspect.settings import Shown, shown
 from mpdata.diagnose.target import CheckTarget, contents
 from mpdata.diagnose.trial import fingerprints
 from mpdata.diagnose.trial.fingerprints import GLOBAL_GENERATORS, global_states, state_of
@@ -39,7 +39,7 @@ class Step:
     unsendable: Symptom | None = None
     # In the first step only:
     seeds: dict[str, str | None] = dataclasses.field(default_factory=dict)
-    settings: dict[str, str] = dataclasses.field(default_factory=dict)
+    settings: Shown = dataclasses.field(default_factory=dict)
     reopened: set[str] = dataclasses.field(default_factory=set)
 
 
@@ -64,7 +64,8 @@ class Probe:
     def begin(self, dataset: object, worker: int = -1) -> None:
         """Start to observe the dataset. ``worker`` is -1 for the read with no workers."""
         self.dataset, self.worker, self.number = dataset, worker, 0
-        self.settings = settings.shown(settings.values_in(self._find_generators()))
+        self._find_generators()
+        self.settings = shown(dataset, self.collate_fn)
         if self.worker_init_fn is not None and worker >= 0:
             self.worker_init_fn(worker)
             self._find_generators()

@@ -23,7 +23,6 @@ from typing import Any, TypeVar
 
 import torch
 
-from mpdata.diagnose.inspect import settings
 from mpdata.diagnose.inspect.held_objects import CALLERS_STREAMS
 from mpdata.diagnose.target import CheckTarget
 from mpdata.loader import starting
@@ -141,8 +140,7 @@ class _Sandbox:
         context: Any = multiprocessing.get_context(COPY_METHOD)
         self.pipe, theirs = context.Pipe(duplex=False)
         is_fork = COPY_METHOD == "fork"
-        values = {} if is_fork else settings.values_in(target.held())
-        args = (target if is_fork else protect(target), values, task, dumps, theirs)
+        args = (target if is_fork else protect(target), task, dumps, theirs)
         self.process = context.Process(target=_serve, args=args)
         with theirs, contextlib.nullcontext() if is_fork else starting.starting(COPY_METHOD):
             self.process.start()
@@ -199,7 +197,6 @@ def _wait_for_last_writer(output: Path) -> None:
 
 def _serve(
     target: CheckTarget,
-    values: dict[settings.Key, object],
     task: Task,
     dumps: StackDumps,
     pipe: connection.Connection,
@@ -207,8 +204,6 @@ def _serve(
     _detach(dumps)
     if type(target) is LoadFailure:
         target()
-    if values:
-        settings.restore(target, values)
     starting.is_unguarded = target.unguarded_at is not None
     for result in task(target, dumps):
         pipe.send(result)

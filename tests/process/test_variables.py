@@ -1,0 +1,174 @@
+"""A spawned worker has the parent's globals and small tensors, or the user is told."""
+
+import argparse
+import os
+import pickle
+import random
+import sys
+import threading
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import ConcatDataset
+
+import mpdata
+from mpdata.process import variables
+from mpdata.process.reads import Key, Variable
+from tests.helpers import PICKLING, as_is, load, loader
+from tests.process import settings
+from tests.process.test_transfer import Holds, through_worker
+
+THIS = sys.modules[__name__]
+GAIN = 1
+OPTIONS = argparse.Namespace(size=1)
+FOLDER = f"scratch-{os.getpid()}"
+RNG = np.random.default_rng()
+LOCK = threading.Lock()
+CACHE = {}
+LARGE = list(range(50_000))
+UNSET = object()
+is_ready = False
+
+
+def prepare():
+    global is_ready
+    was_ready, is_ready = is_ready, True
+    return was_ready
+
+
+class Base:
+    offset = 0
+
+    def __len__(self):
+        return 2
+
+    def helper(self):
+        return [settings.scaled(n) for n in [1]]
+
+
+class Reads(Base):
+    def __setstate__(self, state):
+        self.gain = GAIN
+
+    def __getitem__(self, i):
+        return self.gain, OPTIONS.size, self.offset, self.helper(), settings.NAMES
+
+
+class OwnState(Base):
+    def __getitem__(self, i):
+        with LOCK:
+            if "pid" not in CACHE:
+                CACHE["pid"] = os.getpid()
+        is_own = CACHE["pid"] == os.getpid() and FOLDER.endswith(f"-{os.getpid()}")
+        return is_own, prepare(), RNG.random(), len(LARGE)
+
+
+def by_either_loader(dataset, method, ours):
+    if not ours:
+        return load(mpdata.worker_safe(dataset), method)
+    options = {"num_workers": 2, "multiprocessing_context": method, "collate_fn": as_is}
+    return list(mpdata.DataLoader(dataset, None, **options))
+
+
+@pytest.mark.parametrize("ours", [True, False], ids=["mpdata", "stock"])
+def test_changed_globals_and_class_attributes_reach_workers(monkeypatch, pickling_method, ours):
+    monkeypatch.setattr(THIS, "GAIN", 2)
+    monkeypatch.setattr(OPTIONS, "size", 3)
+    monkeypatch.setattr(Base, "offset", 4)
+    monkeypatch.setattr(settings, "SCALE", 5)
+    monkeypatch.setitem(settings.NAMES, "six", 6)
+    dataset = Reads()
+    dataset.gain = None
+    assert by_either_loader(dataset, pickling_method, ours) == [(2, 3, 4, [5], {"six": 6})] * 2
+
+
+def test_a_replaced_function_reaches_workers(monkeypatch):
+    monkeypatch.setattr(settings, "scaled", lambda n: -n)
+    assert through_worker(Holds(Base(), Base.helper)) == [-1]
+
+
+def test_a_worker_keeps_its_own_pid_cache_flag_and_generator():
+    dataset = OwnState()
+    dataset[0]
+    one, two = by_either_loader(dataset, PICKLING, ours=True)
+    assert one[:2] == two[:2] == (True, False) and one[2] != two[2]
+
+
+def test_a_marker_that_a_lambda_and_the_dataset_share_stays_one_object():
+    assert through_worker(Holds(UNSET, lambda value: value is UNSET))
+
+
+def test_a_lambda_may_use_its_modules_lock():
+    assert through_worker(Holds(0, lambda value: LOCK.locked())) is False
+
+
+@pytest.mark.parametrize(
+    ("parents", "workers", "is_written", "warning"),
+    [
+        (list(range(1, 50_001)), LARGE, False, "it is large"),
+        (np.ones(1 << 20), np.zeros(1 << 20), False, "it is large"),
+        ({"lock": LOCK, "n": 2}, {"lock": LOCK, "n": 1}, False, "needs its own"),
+        (10, 1, True, "is 10 in the main process, but is 1 in this worker"),
+        (list(LARGE), LARGE, False, None),
+        ({"a": 1}, {}, True, None),
+        (os.getpid(), -1, True, None),
+        (np.random.default_rng(), RNG, False, None),
+    ],
+    ids=["list", "array", "lock", "written", "equal", "cache", "pid", "generator"],
+)
+def test_a_difference_that_is_not_sent_is_named(monkeypatch, parents, workers, is_written, warning):
+    monkeypatch.setattr(THIS, "GAIN", workers)
+    sent = variables.describe(
+        Key(__name__, "", "GAIN"), Variable(parents, is_written, False, False)
+    )
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        variables.receive([sent], pickle.loads)
+    assert GAIN is workers and len(caught) == (warning is not None)
+    assert all(f"{__name__}.GAIN" in str(w.message) and warning in str(w.message) for w in caught)
+
+
+@pytest.mark.parametrize("is_stored", [False, True], ids=["direct", "stored"])
+def test_each_worker_draws_from_its_own_global_generators(is_stored):
+    def draw(value):
+        randint, uniform, rand, numpys, torchs = value
+        last = torch.rand(1, generator=torchs).item()
+        return randint(0, 2**60), uniform(), rand(), numpys.rand(), last
+
+    numpys = np.random.rand.__self__
+    held = random.randint, random.random, np.random.rand, numpys, torch.default_generator
+    dataset = pickle.loads(pickle.dumps(Holds(held, draw))) if is_stored else Holds(held, draw)
+    one, two = load(ConcatDataset([dataset] * 2), PICKLING)
+    assert not set(one) & set(two)
+
+
+def test_thousands_of_views_and_tensors_keep_their_values_and_storages():
+    wholes = [torch.arange(12.0).reshape(4, 3) + n for n in range(600)]
+    views = [(whole[1:, 1], whole.T, whole.view(torch.int32)) for whole in wholes]
+    others = [torch.nn.Parameter(torch.ones(1)) for _ in range(300)]
+    others += [torch.ones(0), torch.ones(2, dtype=torch.uint16), torch.tensor(1j).conj()]
+
+    def look(value):
+        views, others = value
+        storages = {view.untyped_storage().data_ptr() for group in views for view in group}
+        values = [view.tolist() for group in views for view in group]
+        return len(storages), values, [repr(other) for other in others]
+
+    assert through_worker(Holds((views, others), look)) == look((views, others))
+
+
+def test_persistent_workers_see_a_change_in_place_or_a_warning_says_so():
+    dataset = Holds([torch.zeros(1) for _ in range(1000)])
+    dataset.function = torch.nn.Linear(1, 1).requires_grad_(False)
+    dataset.rows, dataset.value = dataset.value, torch.ones(1)
+    options = {"num_workers": 1, "multiprocessing_context": PICKLING, "persistent_workers": True}
+    ours, stock = mpdata.DataLoader(dataset, None, **options), loader(dataset, None)
+    assert list(ours) == list(stock)
+    dataset.value.fill_(2)
+    dataset.function.bias.fill_(3)
+    assert list(ours) == list(stock)
+    next(row for row in dataset.rows if not row.is_shared()).fill_(1)
+    with pytest.warns(RuntimeWarning, match="share_memory_"):
+        list(ours)
