@@ -32,13 +32,18 @@ class RecordError(MpdataError, ValueError):
     Attributes:
         problems: The ``path``, ``cause`` and ``line`` of each bad file or list row that was found.
         can_skip: Whether leaving those out would let the rest be read.
+        needs: An argument that would settle it, if one is known.
     """
 
     def __init__(
-        self, message: str = "", problems: Sequence[Problem] = (), can_skip: bool = True
+        self,
+        message: str = "",
+        problems: Sequence[Problem] = (),
+        can_skip: bool = True,
+        needs: str = "",
     ) -> None:
         super().__init__(message)
-        self.problems, self.can_skip = list(problems), can_skip
+        self.problems, self.can_skip, self.needs = list(problems), can_skip, needs
 
 
 class ReadError(MpdataError, OSError):

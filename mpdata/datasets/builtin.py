@@ -1,6 +1,7 @@
 """What the built-in datasets share: indexing, bad samples, transforms and output."""
 
 import operator
+import random
 import warnings
 from collections.abc import Callable
 from typing import Any, SupportsIndex
@@ -14,6 +15,12 @@ from mpdata.errors import ArgumentError, ReadError, one_of
 from mpdata.formats.drawing import counted, escape, fragment
 
 MAX_REPLACEMENTS = 50
+# With on_error="replace", reading stops once over half of a sample of the items is bad.
+FIRST_SAMPLE, WHOLE_SAMPLE = 20, 200
+
+
+class BatchAsIndex(ArgumentError, TypeError):
+    """A list of indices was given in place of one."""
 
 
 class BuiltinDataset(LazyFileDataset):
@@ -25,6 +32,7 @@ class BuiltinDataset(LazyFileDataset):
 
     # Not len(self): a user's subclass may show fewer items than it asks this class for.
     _item_count: int
+    _mpdata_failures = 0  # The items that this process has replaced.
 
     def __init__(
         self,
@@ -41,11 +49,24 @@ class BuiltinDataset(LazyFileDataset):
         self._on_error = one_of("on_error", on_error, "raise", "replace")
         self._output_kind = one_of("output", output, "torch", "numpy")
         self._warned: set[str | None] = set()
+        cls = type(self)
+        keeps_getitem = cls.__getitem__ is BuiltinDataset.__getitem__
+        if cls.open_file is not LazyFileDataset.open_file and keeps_getitem:
+            warnings.warn(
+                f"{cls.__name__}.open_file serves only handle(). Items are read without it. "
+                "Pass the paths that you want read, or subclass LazyFileDataset.",
+                stacklevel=3,
+            )
 
     def __len__(self) -> int:
         return self._item_count
 
     def __getitem__(self, index: SupportsIndex) -> Any:
+        if type(index) is list:
+            raise BatchAsIndex(
+                f"{type(self).__name__} takes one index, not a list of {len(index)}. "
+                "A sampler that gives batches goes to the loader as batch_sampler=."
+            )
         position = operator.index(index)
         if not -self._item_count <= position < self._item_count:
             raise IndexError(f"Index {position} is out of range for {self._item_count:,} items.")
@@ -103,6 +124,10 @@ class BuiltinDataset(LazyFileDataset):
             if self._on_error == "raise":
                 raise failure from error
             self._warn_once(error)
+        # At the 1st, 2nd, 4th and so on, so that a few bad files cost few extra reads.
+        if not self._mpdata_failures & self._mpdata_failures + 1:
+            self._mpdata_require_mostly_good(failure)
+        self._mpdata_failures += 1
         for attempt in range(MAX_REPLACEMENTS):
             try:
                 return self._read_item(
@@ -115,6 +140,28 @@ class BuiltinDataset(LazyFileDataset):
             failure.path,
             failure.reason,
         )
+
+    def _mpdata_require_mostly_good(self, failure: ReadError) -> None:
+        """Read a fixed sample, so that every worker judges alike whatever its order."""
+        sample = random.Random(0).sample(
+            range(self._item_count), min(self._item_count, WHOLE_SAMPLE)
+        )
+        bad = 0
+        with torch.random.fork_rng(devices=[]):  # Later items get the crops that they would have.
+            for tried, index in enumerate(sample, 1):
+                try:
+                    self._read_item(index)
+                except ReadError:
+                    bad += 1
+                if tried == FIRST_SAMPLE and 5 * bad <= tried:
+                    return
+        if 2 * bad > len(sample):
+            raise ReadError(
+                f"{failure}\n{bad} of {len(sample)} items that were tried are unreadable, and "
+                "on_error='replace' stops at over half. Run mpdata.scan(dataset) to list them.",
+                failure.path,
+                failure.reason,
+            )
 
     def _warn_once(self, error: ReadError) -> None:
         if error.path not in self._warned:

@@ -1,5 +1,6 @@
 """Read the headers of many files, with a progress bar and an optional cache."""
 
+import contextvars
 import hashlib
 import json
 import os
@@ -31,10 +32,13 @@ T = TypeVar("T")
 # caches are left alone and built anew.
 CACHE_FORMAT = 1
 QUIET_SECONDS = 2
+shows_progress = contextvars.ContextVar("shows_progress", default=True)
 
 
 def progress(items: Iterable[T], label: str) -> Iterable[T]:
     """The items, with a bar on standard error once they have taken a while."""
+    if not shows_progress.get():
+        return items
     from tqdm import tqdm
 
     class Bar(tqdm):

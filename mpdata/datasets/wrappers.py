@@ -1,5 +1,6 @@
 """Look inside datasets that wrap others, such as torch's ``Subset`` and ``ConcatDataset``."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -40,10 +41,18 @@ def batch_source(dataset: object) -> object:
 def reachable(dataset: object) -> list[Any]:
     """The dataset and every ``Dataset`` that it holds, through users' own wrappers too."""
     queue, seen = [dataset], {id(dataset)}
+    has_dict_only = functools.cache(_has_dict_only)  # Thousands of datasets share a few classes.
     for holder in queue:
-        for value in attributes(holder).values():
-            held = value.values() if type(value) is dict else value
-            for member in held if type(value) in (list, tuple, dict) else [value]:
+        state = object.__getattribute__(holder, "__dict__") if has_dict_only(type(holder)) else None
+        for value in dict.values(attributes(holder) if state is None else state):
+            cls = type(value)
+            if cls is dict or cls is list or cls is tuple:
+                held = value.values() if cls is dict else value
+            elif issubclass(cls, Dataset):
+                held = (value,)
+            else:
+                continue
+            for member in held:
                 # Stopping at the first non-dataset avoids scanning a list of a million paths.
                 if not issubclass(type(member), Dataset):
                     break
@@ -51,3 +60,7 @@ def reachable(dataset: object) -> list[Any]:
                     seen.add(id(member))
                     queue.append(member)
     return queue
+
+
+def _has_dict_only(cls: type) -> bool:
+    return bool(cls.__dictoffset__) and not any(vars(c).get("__slots__") for c in cls.__mro__)

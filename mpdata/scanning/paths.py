@@ -2,11 +2,12 @@
 
 import contextlib
 import os
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from mpdata.datasets.arrays.dataset import ArrayDataset
-from mpdata.datasets.audio.clips import common_rate
+from mpdata.datasets.audio.clips import NO_SAMPLES, common_rate
 from mpdata.datasets.audio.dataset import AudioChunkDataset
 from mpdata.datasets.audio.entries import Entry
 from mpdata.datasets.audio.list_files import read_entries
@@ -16,9 +17,10 @@ from mpdata.datasets.images.dataset import ImageListDataset
 from mpdata.datasets.images.root import ImageRoot
 from mpdata.datasets.indexing import Indexer
 from mpdata.datasets.reid import layouts
+from mpdata.datasets.reid.splits import ReidSplits
 from mpdata.datasets.reid.unsplit import ids_in_paths
 from mpdata.datasets.sources import Named, Resolved, resolve, stated_lists
-from mpdata.errors import ArgumentError, Problem, ReadError, RecordError
+from mpdata.errors import ArgumentError, MpdataError, Problem, ReadError, RecordError
 from mpdata.formats.arrays.decoder import ARRAY_DECODERS
 from mpdata.formats.audio.decoder import AUDIO_DECODERS
 from mpdata.formats.decoder import suffixes_of
@@ -62,7 +64,7 @@ class PathScan:
 
     def run(self, names: Sequence[Named], threads: Threads) -> None:
         report = self.report
-        for name, stated in names:
+        for name, stated in dict.fromkeys(names):
             found = resolve(self.storage, name)
             if found.kind != "folder" and not any(map(self.storage.exists, found.files)):
                 raise ArgumentError(f"No file or folder matches {found.path}")
@@ -110,7 +112,7 @@ class PathScan:
         self._pass_over(sorted(set(found.files) - {*clips, *pictures}))
         self.report.passed_over.update(["hidden"] * found.hidden)
         if pictures and found.kind == "folder":
-            self.report.warnings += layouts.refusals(found)
+            _try_splits(found, self.report)
 
     def _add_file(self, path: str, is_alone: bool) -> None:
         name = path.lower()
@@ -147,7 +149,7 @@ class PathScan:
     def _add_list(self, path: str, stated: ListFile | None = None) -> None:
         root, errors, self.has_list = self.root, self.report.errors, True
         is_path = isinstance(root, str | os.PathLike)
-        if root is not None and not (is_path and self.storage.exists(absolute(root))):
+        if root is not None and not (is_path and self.storage.exists(absolute(root)) and root):
             raise ArgumentError(f"root must be a folder or a zip file, and there is none at {root}")
         text = ListText(self.storage, path, stated)
         if not names_images(text):
@@ -161,6 +163,7 @@ class PathScan:
         if loose := [p for n, p in _bad_rows(columns, place, False).items() if n not in invalid]:
             cause = f"{loose[0].cause}. Such rows ({len(loose):,}) need coerce=True"
             self.report.warnings.append(loose[0]._replace(cause=cause))
+            self.report.needs += ("coerce=True",)
         values = (columns.values[name] for name in ("path", "pid", "camid"))
         for line, file, pid, camid in zip(columns.lines, *values, strict=True):
             if file and isinstance(file, str):
@@ -174,17 +177,28 @@ class PathScan:
             if entries := [one for one in self.entries if _is_array(one.path) == are_arrays]:
                 try:
                     rows = AudioRows(entries, indexer)
-                    self.tasks.add(AudioChunkDataset(rows, resample=not are_arrays))
+                    # Clips are decoded as they are stored, so any rate will do.
+                    self.tasks.add(
+                        AudioChunkDataset(rows, sample_rate=10**6, resample=not are_arrays)
+                    )
                 except RecordError as error:  # None of them can be used.
-                    indexer.problems += error.problems
+                    indexer.problems += error.problems or [Problem(entries[0].path, str(error))]
         unlisted = {one.path for one in self.entries if _is_array(one.path) and not one.source}
         for problem in indexer.problems:
-            if problem.path not in unlisted or not self._add_as_rows(problem):
+            is_empty = problem.cause == NO_SAMPLES
+            if is_empty or problem.path not in unlisted or not self._add_as_rows(problem):
                 self.report.errors.append(problem)
         try:
             common_rate([task.stored for task in self.tasks.clips], None, resample=False)
         except RecordError as error:
             self.report.warnings += error.problems
+            self.report.needs += ("resample=True",)
+        if len(as_rows := sorted({task.stored.path for task in self.tasks.arrays})) > 1:
+            try:
+                ArrayDataset(as_rows)
+            except RecordError as error:
+                self.report.warnings.append(Problem(as_rows[0], " ".join(str(error).split())))
+                self.report.needs += ("keys=",)
 
     def _add_as_rows(self, not_clips: Problem) -> bool:
         """Whether a file that holds no clips can be an ``ArrayDataset`` instead."""
@@ -195,6 +209,21 @@ class PathScan:
         cause = f"it is read as rows, not as clips: {not_clips.cause}"
         self.report.warnings.append(not_clips._replace(cause=cause))
         return True
+
+
+def _try_splits(found: Resolved, report: ScanReport) -> None:
+    """Report why ``ReidSplits.from_folder`` refuses a folder in a known layout, if it does."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            if layouts.has_layout(found):
+                ReidSplits.from_folder(found.path)
+    except MpdataError as error:
+        cause = " ".join(str(error).removeprefix(f"{found.path}: ").split())
+        problem = Problem(found.path, f"ReidSplits.from_folder refuses it: {cause}")
+        needs = (error.needs,) if isinstance(error, RecordError) and error.needs else ()
+        (report.warnings if needs else report.errors).append(problem)
+        report.needs += needs
 
 
 def _is_array(path: str) -> bool:

@@ -48,6 +48,14 @@ def scan(
         workers = min(DEFAULT_WORKERS, os.cpu_count() or 1)
     if whole_number("workers", workers) > MAX_WORKERS:
         raise ArgumentError(f"workers={workers} is over the limit of {MAX_WORKERS}.")
+    token = indexing.shows_progress.set(progress)
+    try:
+        return _scan(data, root, workers)
+    finally:
+        indexing.shows_progress.reset(token)
+
+
+def _scan(data: object, root: AnyPath | None, workers: int) -> ScanReport:
     names = _path_names(data)
     if not names and root is not None:
         raise ArgumentError("root is for a list file. A dataset already knows where its files are.")
@@ -57,7 +65,7 @@ def scan(
 
     with (
         contextlib.closing(Tasks()) as tasks,
-        contextlib.closing(Threads(workers, progress)) as threads,
+        contextlib.closing(Threads(workers)) as threads,
     ):
         if names:
             PathScan(root, tasks, report).run(names, threads)
@@ -73,7 +81,7 @@ def scan(
     others = [one for one in datasets if not isinstance(one, BuiltinDataset)]
     for number, dataset in enumerate(others, 1):
         name = type(dataset).__name__ + (f" #{number}" if len(others) > 1 else "")
-        _read_items(dataset, name, threads, report)
+        _read_items(dataset, name, report)
     report.errors, report.warnings = _in_order(report.errors), _in_order(report.warnings)
     return report
 
@@ -154,11 +162,11 @@ def _decode(
     return measured, figures
 
 
-def _read_items(dataset: Any, name: str, threads: Threads, report: ScanReport) -> None:
+def _read_items(dataset: Any, name: str, report: ScanReport) -> None:
     """Read each item in this thread, since the dataset's handles may not be safe in others."""
     if not len(dataset):
         report.errors.append(Problem(name, "it has no items"))
-    for index in threads.shown(len(dataset), f"Reading {name}"):
+    for index in indexing.progress(range(len(dataset)), f"Reading {name}"):
         try:
             dataset[index]
         except Exception as error:

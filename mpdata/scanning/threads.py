@@ -15,18 +15,15 @@ AHEAD = 16  # The tasks that are queued for each thread.
 
 
 class Threads:
-    def __init__(self, count: int, progress: bool) -> None:
+    def __init__(self, count: int) -> None:
         self.stop = threading.Event()  # A long task looks at it now and then.
         self._pool = ThreadPoolExecutor(count, "mpdata-scan")
-        self._ahead, self._progress = AHEAD * count, progress
-
-    def shown(self, count: int, label: str) -> Iterator[int]:
-        return iter(indexing.progress(range(count), label) if self._progress else range(count))
+        self._ahead = AHEAD * count
 
     def map(self, work: Callable[[A], T], items: Sequence[A], label: str) -> Iterator[T]:
         """The results in order, with only a few items queued at a time."""
         queued: deque[Future[T]] = deque()
-        for at in self.shown(len(items), label):
+        for at in indexing.progress(range(len(items)), label):
             for item in items[at + len(queued) : at + self._ahead]:
                 queued.append(self._pool.submit(work, item))
             yield queued.popleft().result()

@@ -1,5 +1,7 @@
 """Ways to use the datasets that would train on the wrong thing are refused or named."""
 
+import warnings
+
 import numpy as np
 import pytest
 import torch
@@ -69,3 +71,40 @@ def test_a_transform_that_gives_another_size_than_the_other_splits_is_named(tmp_
     with pytest.warns(UserWarning, match=r"size=\(8, 4\) applies only"):
         splits.train[0]
     splits.train[0]
+
+
+@pytest.mark.parametrize(("bad", "count"), [(3, 6), (4, 6), (350, 1000), (650, 1000)])
+def test_replace_stops_once_over_half_of_the_items_are_bad(tmp_path, bad, count):
+    warnings.filterwarnings("ignore", "(?s).*in its place")
+    good, broken = picture(tmp_path / "a.png"), tmp_path / "b.png"
+    broken.write_text("no image")
+    rows = [(broken if n < bad else good, n) for n in range(count)]
+    dataset = mpdata.ImageListDataset(rows, on_error="replace", seed=0)
+    if 2 * bad <= count:
+        assert all(dataset[n]["pid"] >= bad for n in range(min(count, 40)))
+    for _ in range(2 * (2 * bad > count)):
+        with pytest.raises(mpdata.ReadError, match=r"Item 0: .*b\.png(.|\n)*over half"):
+            dataset[0]
+
+
+def test_an_open_file_that_would_not_be_used_is_named(tmp_path):
+    class Redirects(mpdata.AudioChunkDataset):
+        def open_file(self, path):
+            return open(path, "rb")
+
+    class UsesIt(Redirects):
+        def __getitem__(self, index):
+            return self.handle(index).read(4)
+
+    with pytest.warns(UserWarning, match="Redirects.open_file serves only handle"):
+        Redirects(sound(tmp_path / "a.wav"))
+    with UsesIt(tmp_path) as dataset:
+        assert dataset[0] == b"RIFF"
+
+
+def test_a_batch_of_indices_points_to_batch_sampler(tmp_path):
+    dataset = mpdata.ImageListDataset([(picture(tmp_path / "a.png"), n // 2) for n in range(4)])
+    loader = torch.utils.data.DataLoader(dataset, sampler=mpdata.IdentitySampler(dataset, 4, 2))
+    for kind in (mpdata.ArgumentError, TypeError):
+        with pytest.raises(kind, match="batch_sampler="):
+            list(loader)

@@ -27,6 +27,7 @@ T = TypeVar("T")
 
 MAX_VALUES = 2**34  # samples times channels: 49 hours of stereo at 48 kHz
 MAX_ARRAY_CHANNELS = 64  # more are features, or many clips in one array
+NO_SAMPLES = "it holds no samples"
 PEAK_BLOCK = 2**22
 WAVE, FEATS = "wave", "feats"  # the arrays of one of ParallelWaveGAN's HDF5 files
 
@@ -170,7 +171,7 @@ def find_clips(
             if clip.samples or allow_empty:
                 clips.append(clip)
             else:
-                problem = Problem(signal.name, "it holds no samples")
+                problem = Problem(signal.name, NO_SAMPLES)
                 bad.append((f"{clip.name} holds no samples{entry.where}", problem))
     all_listed = not clips and entries[0].source
     hint = " If the audio lies in another folder, pass it as root=." if all_listed else ""

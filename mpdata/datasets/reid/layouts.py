@@ -13,8 +13,6 @@ from mpdata.datasets.reid.unsplit import Row
 from mpdata.datasets.sources import Resolved, resolve
 from mpdata.errors import (
     ArgumentError,
-    MpdataError,
-    Problem,
     RecordError,
     line_error,
     listing,
@@ -34,14 +32,14 @@ MAX_LIST_BYTES = 2**30
 
 
 def find(
-    root: AnyPath, subfolder: str, test_fraction: float, split_seed: int, quiet: bool = False
+    root: AnyPath, subfolder: str, test_fraction: float, split_seed: int
 ) -> tuple[str, list[list[Row]]]:
     """The folder or zip that the paths start from, and the rows of the three splits."""
     if not isinstance(test_fraction, numbers.Real) or not 0 < test_fraction < 1:
         raise ArgumentError(f"test_fraction must be between 0 and 1, not {test_fraction!r}.")
     whole_number("split_seed", split_seed, minimum=0)
     place = ImageRoot(root)
-    found = resolve(place.storage, place.path, label="" if quiet else "Finding images")
+    found = resolve(place.storage, place.path, label="Finding images")
     suffixes = suffixes_of(IMAGE_DECODERS)
     if found.errors:
         raise found.errors[0]
@@ -49,7 +47,7 @@ def find(
     if not place.is_archive and not any(name.lower().endswith(suffixes) for name in names):
         zips = [name for name in names if name.lower().endswith(".zip")]
         if len(zips) == 1:
-            return find(place.locate(zips[0]), subfolder, test_fraction, split_seed, quiet)
+            return find(place.locate(zips[0]), subfolder, test_fraction, split_seed)
     if part := os.fspath(subfolder).replace("\\", "/").strip("/"):
         names = [name for name in names if f"/{part}/" in f"/{name}"]
     images = [name for name in names if name.lower().endswith(suffixes)]
@@ -70,17 +68,9 @@ def find(
     return place.path, [[(path, pid, cam - first) for path, pid, cam in rows] for rows in splits]
 
 
-def refusals(found: Resolved) -> list[Problem]:
-    """Why ``from_folder`` would refuse a folder that looks like a known layout, if it would."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            if _layout(_relative_names(found)):
-                find(found.path, "", 0.5, 0, quiet=True)
-    except MpdataError as error:
-        cause = " ".join(str(error).removeprefix(f"{found.path}: ").split())
-        return [Problem(found.path, f"ReidSplits.from_folder refuses it: {cause}")]
-    return []
+def has_layout(found: Resolved) -> bool:
+    """Whether a folder has a known layout. One that is incomplete raises ``RecordError``."""
+    return _layout(_relative_names(found)) is not None
 
 
 def _relative_names(found: Resolved) -> list[str]:
@@ -110,7 +100,10 @@ def _layout(names: list[str]) -> tuple[str, tuple[str, ...]] | None:
         warnings.warn(f"{message} Pass subfolder='detected' or 'labeled'.", stacklevel=4)
     elif len(tops) > 1:
         fix = "Pass one of them as subfolder=."
-        raise RecordError(listing("it holds several data sets.", [t or "." for t in tops], fix))
+        raise RecordError(
+            listing("it holds several data sets.", [t or "." for t in tops], fix),
+            needs="subfolder=",
+        )
     if found and not whole and found[0][1] != PLAIN:
         top, parts = found[0]
         absent = " and ".join(top + part for part in parts if top + part not in present)

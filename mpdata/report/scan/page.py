@@ -21,6 +21,7 @@ STYLE = """
 .mpdata .verdict{margin:14px 0 8px;padding:11px 14px;border-radius:6px;font-size:15px;
  font-weight:600;background:#2e9e5b22;border-left:4px solid #2e9e5b}
 .mpdata .verdict.failed{background:#d9453a1c;border-color:#d9453a}
+.mpdata .verdict.doubtful{background:#e0a10022;border-color:#e0a100}
 .mpdata .problems{border-collapse:collapse;width:100%;table-layout:fixed;font-size:13px}
 .mpdata .problems td{padding:5px 12px 5px 0;border-bottom:1px solid #8882;vertical-align:top;
  text-align:left;overflow-wrap:anywhere}
@@ -54,9 +55,10 @@ def page(report: Summary) -> str:
 
 
 def body(report: Summary) -> str:
+    state = " failed" if not report.ok else " doubtful" if report.needs else ""
     parts = [
         f'<div class="soft">mpdata scan</div><h1>{escape(report.source)}</h1>',
-        f'<div class="verdict{"" if report.ok else " failed"}">{escape(report._verdict())}</div>',
+        f'<div class="verdict{state}">{escape(report._verdict())}</div>',
         f'<div class="soft">{escape(report._passed_over())}</div>' if report.passed_over else "",
         _problems(report, "error", report.errors),
         _problems(report, "warning", report.warnings),

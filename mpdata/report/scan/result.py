@@ -15,6 +15,7 @@ class ScanReport(Summary):
         source: What was scanned.
         errors: Every file or list row that a dataset cannot use.
         warnings: What can be read but is probably not meant, such as silence or an odd rate.
+        needs: The arguments without which a dataset would refuse this data.
         passed_over: How many files of other kinds were not opened, by suffix.
     """
 

@@ -49,6 +49,7 @@ class Summary:
     _items: int = 0  # of datasets whose files are not known
     _waveforms: list[str] = field(default_factory=list)
     _thumbnails: list[str] = field(default_factory=list)
+    needs: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -62,6 +63,7 @@ class Summary:
             "format": JSON_FORMAT,
             "source": self.source,
             "ok": self.ok,
+            "needs": sorted(set(self.needs)),
             "errors": [problem._asdict() for problem in self.errors],
             "warnings": [problem._asdict() for problem in self.warnings],
             "passed_over": dict(self.passed_over.most_common()),
@@ -125,7 +127,9 @@ class Summary:
         }
         good = ", ".join(counted(count, noun) for noun, count in read.items() if count) or "nothing"
         errors = counted(len(self.errors), "error") if self.errors else "No errors"
-        return f"{errors}, {counted(len(self.warnings), 'warning')}. Decoded {good}."
+        needs = " and ".join(sorted(set(self.needs)))
+        needs = needs and f" A dataset refuses this data unless it is given {needs}."
+        return f"{errors}, {counted(len(self.warnings), 'warning')}. Decoded {good}.{needs}"
 
     def _passed_over(self) -> str:
         files = counted(self.passed_over.total(), "file")
