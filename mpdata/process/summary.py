@@ -122,8 +122,7 @@ def _describe_object(value: Any, summary: Summary) -> tuple[str, Iterable[object
         summary.is_shared = summary.has_own_parts = True
         is_number = cls.__name__ == "Synchronized"
         return cls.__name__, [value.get_obj().value] if is_number else (), 0
-    is_generator = any(base.__name__ in GENERATORS and not is_users(base) for base in cls.__mro__)
-    if is_generator or package == "mpdata":
+    if _is_generator(value) or package == "mpdata":
         summary.has_own_parts = True
         return cls.__name__, (), 0
     if kinds.kind_of(value):
@@ -134,8 +133,17 @@ def _describe_object(value: Any, summary: Summary) -> tuple[str, Iterable[object
         items = dict(dict.items(value)) if issubclass(cls, dict) else None
         if found := attributes(value) or items:
             return "object", (cls, found, items), 0
+    is_library = not is_users(cls) and package not in sys.stdlib_module_names
+    if is_library and any(map(_is_generator, attributes(value).values())):
+        # A random transform, such as albumentations', notes its last call in dicts.
+        steady = {k: v for k, v in attributes(value).items() if type(v) is not dict}
+        return "object", (cls, steady), 0
     reducer = copyreg.dispatch_table.get(cls)
     reduced: Any = reducer(value) if reducer and not is_users(cls) else value.__reduce_ex__(4)
     if isinstance(reduced, str):
         return reduced, (), 0
     return "object", itertools.chain(reduced[:3], *filter(None, reduced[3:5])), 0
+
+
+def _is_generator(value: object) -> bool:
+    return any(base.__name__ in GENERATORS and not is_users(base) for base in type(value).__mro__)

@@ -16,6 +16,7 @@ from torch.utils.data import ConcatDataset
 import mpdata
 from mpdata.process import variables
 from mpdata.process.reads import Key, Variable
+from mpdata.process.summary import summarise
 from tests.helpers import PICKLING, as_is, load, loader
 from tests.process import settings
 from tests.process.test_transfer import Holds, through_worker
@@ -128,6 +129,13 @@ def test_a_difference_that_is_not_sent_is_named(monkeypatch, parents, workers, i
         variables.receive([sent], pickle.loads)
     assert GAIN is workers and len(caught) == (warning is not None)
     assert all(f"{__name__}.GAIN" in str(w.message) and warning in str(w.message) for w in caught)
+
+
+def test_using_an_albumentations_transform_is_no_change_but_another_setting_is():
+    library = pytest.importorskip("albumentations")
+    used, fresh, other = (library.Compose([library.HorizontalFlip(p=p)]) for p in (1, 1, 0))
+    used(image=np.zeros((2, 2, 3), np.uint8))
+    assert summarise(used).digest == summarise(fresh).digest != summarise(other).digest
 
 
 @pytest.mark.parametrize("is_stored", [False, True], ids=["direct", "stored"])
