@@ -41,7 +41,8 @@ def batch_source(dataset: object) -> object:
 def reachable(dataset: object) -> list[Any]:
     """The dataset and every ``Dataset`` that it holds, through users' own wrappers too."""
     queue, seen = [dataset], {id(dataset)}
-    has_dict_only = functools.cache(_has_dict_only)  # Thousands of datasets share a few classes.
+    # Thousands of datasets share a few classes.
+    has_dict_only: Callable[[type], bool] = functools.cache(_has_dict_only)
     for holder in queue:
         state = object.__getattribute__(holder, "__dict__") if has_dict_only(type(holder)) else None
         for value in dict.values(attributes(holder) if state is None else state):
