@@ -37,7 +37,7 @@ class MemoryStore(Store):
         self.files = FILES
 
     @classmethod
-    def for_url(cls, url):
+    def for_url(cls, url, options):
         return cls() if url.startswith(cls.prefix) else None
 
     def list(self, folder):

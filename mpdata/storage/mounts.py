@@ -1,6 +1,6 @@
 """Which store holds a path."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from mpdata.storage.local import LOCAL
 from mpdata.storage.paths import as_prefix, is_url
@@ -10,8 +10,11 @@ from mpdata.storage.store import STORES, Store
 class Storage:
     """The stores of one dataset. They are pickled with it, so its workers get them too."""
 
-    def __init__(self, stores: Iterable[Store] = ()) -> None:
+    def __init__(
+        self, stores: Iterable[Store] = (), options: Mapping[str, object] | None = None
+    ) -> None:
         self.stores = list(stores)  # The first whose prefix matches holds a path.
+        self.options = dict(options or {})
 
     def of(self, path: str) -> Store:
         """The store that holds a path. A URL's store is made on first use."""
@@ -19,7 +22,7 @@ class Storage:
             if path.startswith(store.prefix):
                 return store
         if is_url(path):
-            for found in filter(None, (kind.for_url(path) for kind in STORES)):
+            for found in filter(None, (kind.for_url(path, self.options) for kind in STORES)):
                 self.stores.append(found)
                 return found
         return LOCAL

@@ -3,7 +3,7 @@
 import contextlib
 import fnmatch
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import BinaryIO, Protocol
 
 import numpy as np
@@ -31,10 +31,12 @@ class Store(Protocol):
     """
 
     prefix: str = ""  # Every path in this store starts with it.
+    suffixes: tuple[str, ...] = ()  # How the names of this kind of archive end, in lower case.
+    is_remote: bool = False  # Whether reads mostly wait, so that many should run at once.
 
     @classmethod
-    def for_url(cls, url: str) -> "Store | None":
-        """The store that holds this URL, or None if the URL is of another kind."""
+    def for_url(cls, url: str, options: Mapping[str, object]) -> "Store | None":
+        """The store that holds this URL with these ``storage_options``, or None for another kind."""
         return None
 
     @classmethod
@@ -53,6 +55,20 @@ class Store(Protocol):
 
     def local_path(self, path: str) -> str | None:
         """A path that other libraries can open themselves, if the file has one."""
+        return None
+
+    def columns(
+        self, paths: Sequence[str], names: Sequence[str] | None
+    ) -> Mapping[str, Sequence[object]]:
+        """What the store keeps beside these files, such as a shard's labels, by column.
+
+        Only the columns in ``names`` are read, and one that the store lacks is left out. None asks
+        for all. A file that has no value in a column gets None.
+        """
+        return {}
+
+    def block(self, path: str) -> int | None:
+        """The block of this store that holds the file, if its files are best read by block."""
         return None
 
     def is_file(self, path: str) -> bool:
