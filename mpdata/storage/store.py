@@ -36,7 +36,7 @@ class Store(Protocol):
 
     @classmethod
     def for_url(cls, url: str, options: Mapping[str, object]) -> "Store | None":
-        """The store that holds this URL with these ``storage_options``, or None for another kind."""
+        """The store of this URL, given the ``storage_options``, or None for another kind."""
         return None
 
     @classmethod
