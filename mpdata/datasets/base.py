@@ -5,7 +5,7 @@ import inspect
 import operator
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, SupportsIndex, TypeVar
 
 import numpy as np
@@ -61,6 +61,7 @@ class LazyFileDataset(Dataset[Any]):
     Args:
         paths: One path or an iterable of them. Nothing is opened yet.
         seed: Makes ``rng(index)`` depend on the seed, the epoch and the index alone.
+        storage_options: Passed to fsspec for URLs, such as credentials or an endpoint.
     """
 
     paths: Sequence[str] = _default(tuple)
@@ -81,12 +82,20 @@ class LazyFileDataset(Dataset[Any]):
         )
         return protect(self)
 
-    def __init__(self, paths: Paths = (), *, seed: int | None = None) -> None:
+    def __init__(
+        self,
+        paths: Paths = (),
+        *,
+        seed: int | None = None,
+        storage_options: Mapping[str, object] | None = None,
+    ) -> None:
         # A later base, such as nn.Module. One that needs arguments is the subclass's to call.
         if _is_plain_init(super().__init__):
             super().__init__()
         if seed is not None:  # object's setter, since the subclass may be a frozen dataclass
             object.__setattr__(self, "_mpdata_seed", whole_number("seed", seed, minimum=0))
+        if storage_options is not None:
+            object.__setattr__(self, "_mpdata_storage", Storage(options=storage_options))
         # An existing class may have its own `paths`, set before it calls this with no argument.
         if files := list(map(absolute, as_paths(paths, "paths"))):
             column = Records.from_columns({"path": files}).column("path")

@@ -3,7 +3,7 @@
 import operator
 import random
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -41,8 +41,9 @@ class BuiltinDataset(LazyFileDataset):
         seed: int | None,
         on_error: str,
         output: str,
+        storage_options: Mapping[str, object] | None = None,
     ) -> None:
-        super().__init__(seed=seed)
+        super().__init__(seed=seed, storage_options=storage_options)
         if transform is not None and not callable(transform):
             raise ArgumentError(f"transform must be callable, not {transform!r}.")
         self.transform = transform

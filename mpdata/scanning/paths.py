@@ -56,8 +56,10 @@ class ScanIndexer(Indexer):
 class PathScan:
     """Builds the datasets for some paths, and adds them to ``tasks``."""
 
-    def __init__(self, root: AnyPath | None, tasks: Tasks, report: ScanReport) -> None:
-        self.root, self.tasks, self.report, self.storage = root, tasks, report, Storage()
+    def __init__(
+        self, root: AnyPath | None, tasks: Tasks, report: ScanReport, storage: Storage
+    ) -> None:
+        self.root, self.tasks, self.report, self.storage = root, tasks, report, storage
         self.entries: list[Entry] = []
         self.images: dict[str | None, list[tuple[str, Ids]]] = {}  # By the root that they need.
         self.has_list = False
@@ -93,7 +95,9 @@ class PathScan:
             )
         for root, images in self.images.items():
             rows = [(path, 0) for path, _ in images]
-            dataset = ImageListDataset(rows, root=root, check_files=False)
+            dataset = ImageListDataset(
+                rows, root=root, check_files=False, storage_options=self.storage.options
+            )
             self.tasks.add(dataset, [ids for _, ids in images])
         self._build_audio(threads)
 
@@ -112,7 +116,7 @@ class PathScan:
         self._pass_over(sorted(set(found.files) - {*clips, *pictures}))
         self.report.passed_over.update(["hidden"] * found.hidden)
         if pictures and found.kind == "folder":
-            _try_splits(found, self.report)
+            _try_splits(found, self.report, self.storage)
 
     def _add_file(self, path: str, is_alone: bool) -> None:
         name = path.lower()
@@ -156,7 +160,7 @@ class PathScan:
             folder = root_folder(self.storage, root)
             self.entries += read_good_lines(text, lambda: read_entries(text, folder), errors)
             return
-        place = ImageRoot(root)
+        place = ImageRoot(root, self.storage)
         columns = read_good_lines(text, lambda: image_rows.split(text, place), errors)
         invalid = _bad_rows(columns, place, coerce=True)
         errors += invalid.values()
@@ -195,7 +199,7 @@ class PathScan:
             self.report.needs += ("resample=True",)
         if len(as_rows := sorted({task.stored.path for task in self.tasks.arrays})) > 1:
             try:
-                ArrayDataset(as_rows)
+                ArrayDataset(as_rows, storage_options=self.storage.options)
             except RecordError as error:
                 self.report.warnings.append(Problem(as_rows[0], " ".join(str(error).split())))
                 self.report.needs += ("keys=",)
@@ -203,7 +207,7 @@ class PathScan:
     def _add_as_rows(self, not_clips: Problem) -> bool:
         """Whether a file that holds no clips can be an ``ArrayDataset`` instead."""
         try:
-            self.tasks.add(ArrayDataset(not_clips.path))
+            self.tasks.add(ArrayDataset(not_clips.path, storage_options=self.storage.options))
         except RecordError:
             return False
         cause = f"it is read as rows, not as clips: {not_clips.cause}"
@@ -211,13 +215,13 @@ class PathScan:
         return True
 
 
-def _try_splits(found: Resolved, report: ScanReport) -> None:
+def _try_splits(found: Resolved, report: ScanReport, storage: Storage) -> None:
     """Report why ``ReidSplits.from_folder`` refuses a folder in a known layout, if it does."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             if layouts.has_layout(found):
-                ReidSplits.from_folder(found.path)
+                ReidSplits.from_folder(found.path, storage_options=storage.options)
     except MpdataError as error:
         cause = " ".join(str(error).removeprefix(f"{found.path}: ").split())
         problem = Problem(found.path, f"ReidSplits.from_folder refuses it: {cause}")

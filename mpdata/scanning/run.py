@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch.utils.data import DataLoader, Dataset, IterableDataset
@@ -20,6 +20,7 @@ from mpdata.report.scan.result import ScanReport
 from mpdata.scanning.paths import PathScan
 from mpdata.scanning.tasks import ArrayTask, ImageTask, Outcome, SignalTask, Tasks
 from mpdata.scanning.threads import Threads
+from mpdata.storage.mounts import Storage
 from mpdata.storage.paths import AnyPath, natural_order
 from mpdata.storage.store import Store
 
@@ -29,7 +30,12 @@ WHAT = "a folder, a glob, a file, or a dataset with a length"
 
 
 def scan(
-    data: object, *, root: AnyPath | None = None, workers: int | None = None, progress: bool = True
+    data: object,
+    *,
+    root: AnyPath | None = None,
+    workers: int | None = None,
+    progress: bool = True,
+    storage_options: Mapping[str, object] | None = None,
 ) -> ScanReport:
     """Decode every clip and image in full. A bad file goes into the report, and does not raise.
 
@@ -40,6 +46,7 @@ def scan(
         root: The folder or zip in which a list's paths start.
         workers: The threads that decode. By default one for each core, up to 8.
         progress: Show a bar on standard error once the scan has taken a while.
+        storage_options: Passed to fsspec for URLs, such as credentials or an endpoint.
 
     Returns:
         A report with ``ok``, ``errors``, ``warnings``, ``to_dict()`` and ``save_html(path)``.
@@ -50,12 +57,12 @@ def scan(
         raise ArgumentError(f"workers={workers} is over the limit of {MAX_WORKERS}.")
     token = indexing.shows_progress.set(progress)
     try:
-        return _scan(data, root, workers)
+        return _scan(data, root, workers, Storage(options=storage_options))
     finally:
         indexing.shows_progress.reset(token)
 
 
-def _scan(data: object, root: AnyPath | None, workers: int) -> ScanReport:
+def _scan(data: object, root: AnyPath | None, workers: int, storage: Storage) -> ScanReport:
     names = _path_names(data)
     if not names and root is not None:
         raise ArgumentError("root is for a list file. A dataset already knows where its files are.")
@@ -68,7 +75,7 @@ def _scan(data: object, root: AnyPath | None, workers: int) -> ScanReport:
         contextlib.closing(Threads(workers)) as threads,
     ):
         if names:
-            PathScan(root, tasks, report).run(names, threads)
+            PathScan(root, tasks, report, storage).run(names, threads)
         for dataset in (one for one in datasets if isinstance(one, BuiltinDataset)):
             tasks.add(dataset)
         _verify_checksums(tasks, threads, report)

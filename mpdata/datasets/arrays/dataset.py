@@ -5,7 +5,7 @@ import bisect
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -72,6 +72,7 @@ class ArrayDataset(BuiltinDataset):
         on_error: "raise", or "replace" to warn of a bad file and serve another item.
         output: "torch" for tensors, or "numpy".
         cache: A folder in which to keep the headers, for a quicker next start.
+        storage_options: Passed to fsspec for URLs, such as credentials or an endpoint.
 
     Attributes:
         records: One row per file: ``path``, ``rows``, and ``start``, the index of its first item.
@@ -87,8 +88,15 @@ class ArrayDataset(BuiltinDataset):
         on_error: str = "raise",
         output: str = "torch",
         cache: AnyPath | None = None,
+        storage_options: Mapping[str, object] | None = None,
     ) -> None:
-        super().__init__(transform=transform, seed=seed, on_error=on_error, output=output)
+        super().__init__(
+            transform=transform,
+            seed=seed,
+            on_error=on_error,
+            output=output,
+            storage_options=storage_options,
+        )
         names = _names(keys)
         indexer = Indexer(self._mpdata_storage, cache, skip_bad=on_error == "replace")
         resolved = (resolve(indexer.storage, name) for name in names_in(paths, "paths"))

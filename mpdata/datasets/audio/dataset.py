@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -61,6 +61,7 @@ class AudioChunkDataset(BuiltinDataset):
         seed: Makes an item depend on the seed, the epoch and its index alone.
         on_error: "raise", or "replace" to warn of a bad file and serve another item.
         output: "torch" for tensors, or "numpy".
+        storage_options: Passed to fsspec for URLs, such as credentials or an endpoint.
 
     Attributes:
         records: One row per clip: ``path``, ``samples``, ``channels``, the file's own
@@ -96,8 +97,15 @@ class AudioChunkDataset(BuiltinDataset):
         seed: int | None = None,
         on_error: str = "raise",
         output: str = "torch",
+        storage_options: Mapping[str, object] | None = None,
     ) -> None:
-        super().__init__(transform=transform, seed=seed, on_error=on_error, output=output)
+        super().__init__(
+            transform=transform,
+            seed=seed,
+            on_error=on_error,
+            output=output,
+            storage_options=storage_options,
+        )
         chunking = Chunking(
             chunk_length, stride, join, short, tail, hop_length, feature_frames, min_length
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -57,6 +57,7 @@ class ImageListDataset(BuiltinDataset):
         max_pixels: Refuse a larger image before decoding it.
         draft: Decode a large JPEG at 1/2, 1/4 or 1/8 scale, keeping at least twice ``size``. This
             is faster, but no longer within 2 levels of Pillow. It applies only with ``size``.
+        storage_options: Passed to fsspec for URLs, such as credentials or an endpoint.
 
     Attributes:
         records: The table of ``path``, ``pid``, ``camid`` and perhaps ``dsetid``, as in the items.
@@ -88,6 +89,7 @@ class ImageListDataset(BuiltinDataset):
         value_range: tuple[float, float] | None = None,
         max_pixels: int = MAX_PIXELS,
         draft: bool = False,
+        storage_options: Mapping[str, object] | None = None,
     ) -> None:
         super().__init__(transform=transform, seed=seed, on_error=on_error, output=output)
         self._target_size = _size(size)
@@ -107,7 +109,7 @@ class ImageListDataset(BuiltinDataset):
                 stacklevel=2,
             )
 
-        place = ImageRoot(root)
+        place = ImageRoot(root, Storage(options=storage_options))
         self._mpdata_storage = place.storage
         columns = rows.split(records, place)
         paths, stamps = rows.check(columns, place, coerce=coerce, check_files=check_files)

@@ -17,10 +17,10 @@ MISSING, EMPTY, UNCHECKED = -1, -2, -3
 class ImageRoot:
     """Without a ``root`` it is the working directory. An archive is mounted in ``storage``."""
 
-    def __init__(self, root: paths.AnyPath | None) -> None:
+    def __init__(self, root: paths.AnyPath | None, storage: Storage | None = None) -> None:
         if root is not None and not isinstance(root, str | os.PathLike):
             raise ArgumentError(f"root must be the path of a folder or zip file, not {root!r}.")
-        self.is_given, self.storage = root is not None, Storage()
+        self.is_given, self.storage = root is not None, storage or Storage()
         self.path = paths.physical(os.path.expanduser(root or ""), paths.as_prefix(os.getcwd()))
         self.prefix, self.is_archive = paths.as_prefix(self.path), self.storage.is_file(self.path)
         if self.is_archive:

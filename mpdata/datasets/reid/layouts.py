@@ -22,6 +22,7 @@ from mpdata.errors import (
 from mpdata.formats.decoder import suffixes_of
 from mpdata.formats.images.decoder import IMAGE_DECODERS
 from mpdata.formats.lists.text import read_lines
+from mpdata.storage.mounts import Storage
 from mpdata.storage.paths import AnyPath, as_prefix
 
 MSMT17 = ("list_train.txt", "list_query.txt", "list_gallery.txt")
@@ -32,13 +33,17 @@ MAX_LIST_BYTES = 2**30
 
 
 def find(
-    root: AnyPath, subfolder: str, test_fraction: float, split_seed: int
+    root: AnyPath,
+    subfolder: str,
+    test_fraction: float,
+    split_seed: int,
+    storage: Storage | None = None,
 ) -> tuple[str, list[list[Row]]]:
     """The folder or zip that the paths start from, and the rows of the three splits."""
     if not isinstance(test_fraction, numbers.Real) or not 0 < test_fraction < 1:
         raise ArgumentError(f"test_fraction must be between 0 and 1, not {test_fraction!r}.")
     whole_number("split_seed", split_seed, minimum=0)
-    place = ImageRoot(root)
+    place = ImageRoot(root, storage)
     found = resolve(place.storage, place.path, label="Finding images")
     suffixes = suffixes_of(IMAGE_DECODERS)
     if found.errors:
@@ -47,7 +52,7 @@ def find(
     if not place.is_archive and not any(name.lower().endswith(suffixes) for name in names):
         zips = [name for name in names if name.lower().endswith(".zip")]
         if len(zips) == 1:
-            return find(place.locate(zips[0]), subfolder, test_fraction, split_seed)
+            return find(place.locate(zips[0]), subfolder, test_fraction, split_seed, storage)
     if part := os.fspath(subfolder).replace("\\", "/").strip("/"):
         names = [name for name in names if f"/{part}/" in f"/{name}"]
     images = [name for name in names if name.lower().endswith(suffixes)]

@@ -57,7 +57,7 @@ class ReidSplits:
         dataset_class: type[ImageListDataset] = ImageListDataset,
         **options: Any,
     ) -> None:
-        root = ImageRoot(options.get("root"))
+        root = ImageRoot(options.get("root"), Storage(options=options.get("storage_options")))
         columns = {}
         for name, records in zip(SPLITS, (train, query, gallery), strict=True):
             with _naming(name):
@@ -105,7 +105,8 @@ class ReidSplits:
             split_seed: Chooses those identities.
             **options: As for ``ReidSplits``.
         """
-        place, rows = reid_layouts.find(root, subfolder, test_fraction, split_seed)
+        storage = Storage(options=options.get("storage_options"))
+        place, rows = reid_layouts.find(root, subfolder, test_fraction, split_seed, storage)
         return cls(*rows, **{**options, "root": place, "coerce": True})
 
     def _sets(self) -> list[ImageListDataset]:
