@@ -33,6 +33,27 @@ class Resolved:
     files: list[str] = field(default_factory=list)
     hidden: int = 0  # The hidden files and folders that were left out.
     errors: list[ReadError] = field(default_factory=list)  # For folders that cannot be listed.
+    storage: Storage | None = None  # Without it, archives among the files stay closed.
+
+    def add_folder(self, storage: Storage, folder: str, label: str = "") -> None:
+        """Take in the files of a folder or an archive."""
+        start, files = len(paths.as_prefix(folder)), storage.inside(folder).list(folder)
+        for file in progress(files, label) if label else files:
+            if isinstance(file, ReadError):
+                self.errors.append(file)
+            elif paths.is_hidden(file[start:]):
+                self.hidden += 1
+            else:
+                self.files.append(file)
+
+    def open_archives(self) -> None:
+        """Put the members of the archives among the files in their place, one level deep."""
+        if (storage := self.storage) is not None:
+            archives = sorted(filter(storage.is_archive, self.files), key=paths.natural_order)
+            storage.mount_all(map(paths.as_prefix, archives))
+            self.files = [file for file in self.files if not storage.is_archive(file)]
+            for archive in archives:
+                self.add_folder(storage, archive)
 
     def having(self, suffixes: tuple[str, ...]) -> list[str]:
         """The files that end in one of the suffixes, in natural order."""
@@ -40,14 +61,20 @@ class Resolved:
         return sorted(found, key=paths.natural_order)
 
     def select(self, *groups: tuple[str, ...]) -> list[str]:
-        """The files with a suffix of the first group that has any, or the one file named."""
+        """The files with a suffix of the first group that has any, or the one file named.
+
+        If no file has any of the suffixes, the archives among the files stand for their members.
+        """
+        suffixes = tuple(suffix for group in groups for suffix in group)
+        if self.kind != "file" and not any(file.lower().endswith(suffixes) for file in self.files):
+            self.open_archives()
         if self.errors:
             raise self.errors[0]
         found = (
             self.files if self.kind == "file" else next(filter(None, map(self.having, groups)), [])
         )
         if not found:
-            known = ", ".join(suffix for group in groups for suffix in group)
+            known = ", ".join(suffixes)
             raise RecordError(
                 f"No files were found for {self.path}\nThe known suffixes are {known}."
             )
@@ -55,25 +82,22 @@ class Resolved:
 
 
 def resolve(storage: Storage, name: str, root: str = "", label: str = "") -> Resolved:
-    """Find the files of a folder, a mounted archive, a glob or a single path.
+    """Find the files of a folder, an archive, a glob or a single path.
 
     With a ``label``, a folder that takes long to list shows a progress bar.
     """
     path = paths.absolute(name, root)
     if storage.is_folder(path):
-        found, start = Resolved("folder", path), len(paths.as_prefix(path))
-        files = storage.inside(path).list(path)
-        for file in progress(files, label) if label else files:
-            if isinstance(file, ReadError):
-                found.errors.append(file)
-            elif paths.is_hidden(file[start:]):
-                found.hidden += 1
-            else:
-                found.files.append(file)
+        found = Resolved("folder", path, storage=storage)
+        found.add_folder(storage, path, label)
         return found
     if glob.escape(name) == name or "\0" in name or storage.exists(path):
         return Resolved("file", path, [path])
-    return Resolved("glob", path, [*storage.of(path).glob(paths.join(glob.escape(root), name))])
+    matches = storage.glob(paths.join(glob.escape(root), name))
+    found = Resolved("glob", path, matches, storage=storage)
+    if all(map(storage.is_archive, matches)):  # It is a glob of shards.
+        found.open_archives()
+    return found
 
 
 def as_sources(source: object, argument: str) -> list[Named]:

@@ -1,6 +1,7 @@
 """From folders, globs, zips and lists to the datasets that read them."""
 
 import contextlib
+import dataclasses
 import os
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -67,7 +68,11 @@ class PathScan:
     def run(self, names: Sequence[Named], threads: Threads) -> None:
         report = self.report
         for name, stated in dict.fromkeys(names):
-            found = resolve(self.storage, name)
+            try:
+                found = resolve(self.storage, name)
+            except ReadError as error:  # An archive is damaged.
+                report.errors.append(Problem(error.path or name, error.reason))
+                continue
             if found.kind != "folder" and not any(map(self.storage.exists, found.files)):
                 raise ArgumentError(f"No file or folder matches {found.path}")
             if len(names) == 1:
@@ -106,7 +111,7 @@ class PathScan:
         self.report.errors += [Problem(e.path or found.path, e.reason) for e in found.errors]
         found.errors, pictures, clips = [], found.having(suffixes_of(IMAGE_DECODERS)), []
         with contextlib.suppress(RecordError):  # It has no clips.
-            clips = [] if archive else clip_files(found)
+            clips = clip_files(dataclasses.replace(found, storage=None))
         if clips and is_list(clips[0]):
             return self._add_list(clips[0])
         if pictures and clips and _is_array(clips[0]):  # Beside images, arrays are not audio.

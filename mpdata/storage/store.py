@@ -10,7 +10,7 @@ import numpy as np
 
 from mpdata.errors import ReadError, unreadable
 from mpdata.plugins import Registry
-from mpdata.storage.paths import is_hidden
+from mpdata.storage.paths import AnyPath, is_hidden
 
 CUT_SHORT = "the file ends before its data does"
 SIZE_STEP, VERSIONS, STAMP_MASK = 0x9E3779B97F4A7C15, 2**32 - 5, 2**63 - 1
@@ -42,6 +42,10 @@ class Store(Protocol):
     @classmethod
     def for_archive(cls, outer: "Store", path: str) -> "Store | None":
         """The store of the members of this file, or None if the file is of another kind."""
+        return None
+
+    def prepare(self, cache: AnyPath | None) -> None:
+        """Read an archive's directory, which may be kept in the folder ``cache``."""
         return None
 
     def list(self, folder: str) -> Iterable[str | ReadError]:

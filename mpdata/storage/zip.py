@@ -22,6 +22,8 @@ FIELDS = ("header_offset", "compress_type", "compress_size", "file_size", "CRC",
 class ZipStore(Store):
     """It keeps the zip's directory in a table that all workers share, and no open ``ZipFile``."""
 
+    suffixes = (".zip",)
+
     def __init__(self, outer: Store = LOCAL, archive: str = "") -> None:
         self._outer, self._archive, self.prefix = outer, archive, as_prefix(archive)
         self._directory: tuple[int, Records] | None = None

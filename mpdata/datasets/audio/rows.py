@@ -57,6 +57,8 @@ def clip_files(found: Resolved) -> list[str]:
     # In a folder, npy files are features.
     arrays = hdf5.SUFFIXES if found.kind == "folder" else suffixes_of(ARRAY_DECODERS)
     kaldi = paths.absolute("wav.scp", found.path)
+    if kaldi in found.files:  # The list says what to take from any archives beside it.
+        found.storage = None
     try:
         files = found.select(audio, arrays)
         # ParallelWaveGAN keeps the means and scales of its features among its clips.

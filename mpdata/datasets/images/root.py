@@ -12,6 +12,7 @@ from mpdata.storage.mounts import Storage
 
 # These stand in place of a stamp, which is never negative.
 MISSING, EMPTY, UNCHECKED = -1, -2, -3
+MUST_BE = "root must be a folder or a zip or tar file"
 
 
 class ImageRoot:
@@ -19,18 +20,19 @@ class ImageRoot:
 
     def __init__(self, root: paths.AnyPath | None, storage: Storage | None = None) -> None:
         if root is not None and not isinstance(root, str | os.PathLike):
-            raise ArgumentError(f"root must be the path of a folder or zip file, not {root!r}.")
+            raise ArgumentError(f"root must be the path of a folder or archive, not {root!r}.")
         self.is_given, self.storage = root is not None, storage or Storage()
         self.path = paths.physical(os.path.expanduser(root or ""), paths.as_prefix(os.getcwd()))
-        self.prefix, self.is_archive = paths.as_prefix(self.path), self.storage.is_file(self.path)
-        if self.is_archive:
+        self.prefix = paths.as_prefix(self.path)
+        if self.storage.is_file(self.path):
             try:
                 self.storage.mount(self.path)
-            except Exception as error:
-                reason = f"root must be a folder or a zip file ({error})"
-                raise unreadable(self.path, reason) from error
+            except ReadError as error:
+                raise unreadable(self.path, f"{MUST_BE} ({error.reason})") from error
         elif not self.storage.is_folder(self.path):
-            raise unreadable(self.path, "root must be a folder or a zip file, and there is none")
+            raise unreadable(self.path, f"{MUST_BE}, and there is none")
+        # Whether it is an archive, or a folder in one.
+        self.is_archive = bool(self.storage.inside(self.path).suffixes)
 
     def locate(self, name: str) -> str:
         """The absolute form of a row's path."""
@@ -40,6 +42,7 @@ class ImageRoot:
 
     def stamps(self, files: Sequence[str]) -> np.ndarray:
         """For each absolute path, its stamp, ``MISSING`` or ``EMPTY``."""
+        self.storage.mount_all(files)
         return np.fromiter(map(self._stamp, progress(files, "Checking images")), np.int64)
 
     def _stamp(self, path: str) -> int:
