@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, UntypedStorage
 
+from mpdata.process.fork.hooks import on_fork
 from mpdata.process.locks import process_lock
 from mpdata.process.pickler import Unpickler
 from mpdata.process.shared import SharedFile
@@ -37,10 +38,7 @@ class Channel:
     """The shared file through which one worker sends its batches."""
 
     def __init__(self, in_flight: int) -> None:
-        if not next(_numbers) and hasattr(os, "register_at_fork"):
-            os.register_at_fork(
-                before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child
-            )
+        on_fork(_before_fork, _after_fork, _in_child)
         self.file = SharedFile.create(0, prefer_memory=True)
         self.number = next(_numbers)
         self.limit = in_flight + BATCHES_HELD_PER_WORKER

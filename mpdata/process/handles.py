@@ -115,9 +115,21 @@ def forget_inherited(keep: list[object] | None = None) -> None:
     _cache.clear()
 
 
-def idle() -> list[object]:
-    """The cached handles of this thread, which no other can be in the middle of reading."""
-    return [handle for slot, handle in _cache.copy().items() if slot[2] == threading.get_ident()]
+def disposable() -> set[int]:
+    """The ids of the cached handles that a forked child may let go of.
+
+    They only read, and belong to this thread, so no other can be in the middle of reading one.
+    """
+    own = (handle for slot, handle in _cache.copy().items() if slot[2] == threading.get_ident())
+    return {id(handle) for handle in own if _only_reads(handle)}
+
+
+def _only_reads(handle: object) -> bool:
+    kind = kind_of(handle)
+    try:
+        return kind is not None and kind.reopens and kind.mode(handle) in ("r", "rb")
+    except Exception:  # It is closed, or of a kind that has no mode.
+        return False
 
 
 def _open(slot: Slot, opener: Callable[..., Any], args: Sequence[object], tries: int = 20) -> Any:

@@ -102,3 +102,64 @@ def take_function_globals(state: Any) -> dict[str, Any]:
     """Remove the globals from the state that cloudpickle gives a function, and return them."""
     used, state[1]["__globals__"] = state[1]["__globals__"], {}
     return dict(used)
+
+
+class ForkedWorker:
+    """The arguments that a just forked child is about to call torch's worker loop with.
+
+    Torch's loader runs no code of ours before that loop, and tells no fork hook who is forking.
+    """
+
+    def __init__(self, process: Any) -> None:
+        self._process = process
+        names = process._target.__code__.co_varnames
+        self._args = dict(zip(names, process._args, strict=False))
+        self.dataset, self.count = self._args["dataset"], self._args["num_workers"]
+        self.collate_fn, self.init_fn = self._args["collate_fn"], self._args["init_fn"]
+
+    @classmethod
+    def find(cls) -> "ForkedWorker | None":
+        """In a fork hook, the worker that this child is to be, or None for any other child."""
+        frame: Any = sys._getframe(1)
+        while frame and not frame.f_globals.get("__name__", "").endswith(".popen_fork"):
+            frame = frame.f_back
+        process = frame and frame.f_locals.get("process_obj")
+        # A worker that forks a child of its own still has that frame on its stack.
+        if not process or process is sys.modules["multiprocessing"].current_process():
+            return None
+        code = getattr(getattr(process, "_target", None), "__code__", None)
+        names = code.co_varnames[: len(process._args)] if code else ()
+        # The names also fit copies of torch's loop, such as torchdata's.
+        needed = {"dataset", "data_queue", "collate_fn", "init_fn", "num_workers"}
+        return cls(process) if needed <= set(names) else None
+
+    def replace_dataset(self, dataset: object) -> None:
+        """Have the worker read this instead, and run no ``worker_init_fn``."""
+        self._process._args = tuple({**self._args, "dataset": dataset, "init_fn": None}.values())
+
+    def add_to_errors(self, notes: Callable[[str], list[str]]) -> None:
+        """Add ``notes(traceback)`` to the message of each error that the worker sends."""
+        queue = self._args["data_queue"]
+        put = queue.put
+
+        def put_with_notes(message: Any, *args: Any, **kwargs: Any) -> None:
+            if type(message) is tuple and type(error := message[-1]).__name__ == "ExceptionWrapper":
+                error.exc_msg += "\n".join(notes(error.exc_msg))
+            put(message, *args, **kwargs)
+
+        queue.put = put_with_notes
+
+
+def store_ports(held: Iterable[Any]) -> set[int]:
+    """The ports of ``torch.distributed``'s TCP stores: the default group's, and any in ``held``."""
+    c10d: Any = sys.modules.get("torch.distributed.distributed_c10d")
+    if c10d is None:
+        return set()
+    ports = set()
+    stores = [value for value in held if issubclass(type(value), c10d.Store)]
+    for store in [*stores, c10d._get_default_store()] if c10d.is_initialized() else stores:
+        while hasattr(store, "underlying_store"):
+            store = store.underlying_store
+        if hasattr(store, "port"):
+            ports.add(store.port)
+    return ports

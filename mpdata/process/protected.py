@@ -1,5 +1,6 @@
 """Which objects are protected. The tables are kept here so that the objects stay untouched."""
 
+import itertools
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -20,8 +21,10 @@ def add(value: object, rebuild: Callable[..., object]) -> None:
             _objects[key] = (lambda: value), rebuild
 
 
-def instances() -> list[Any]:
-    return [value for get, _ in list(_objects.values()) if (value := get()) is not None]
+def instances(limit: int) -> list[Any]:
+    """The newest protected objects, newest first."""
+    newest = list(itertools.islice(reversed(_objects.values()), limit))
+    return [value for get, _ in newest if (value := get()) is not None]
 
 
 def is_protected(value: object) -> bool:

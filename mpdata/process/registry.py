@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from mpdata.process import descriptors, protected, transfer
-from mpdata.process.fork import repairs as fork
+from mpdata.process.fork import repairs
 from mpdata.process.protected import is_protected as is_protected
 
 T = TypeVar("T")
@@ -17,7 +17,7 @@ def protect(value: T) -> T:
     """Protect the value and return it. Other instances of its class pickle as before."""
     cls = type(value)
     if not protected.own_reducers:
-        fork.watch(protected.instances)
+        repairs.install()
     if cls not in protected.own_reducers:
         protected.own_reducers[cls] = copyreg.dispatch_table.get(cls)
         copyreg.pickle(cls, transfer.reduce)

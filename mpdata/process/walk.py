@@ -23,6 +23,7 @@ from mpdata.process.kinds import kind_of
 ATOMS = (str, bytes, int, float, complex, type(None), range, pathlib.PurePath, np.generic)
 OPAQUE = (*ATOMS, types.ModuleType, logging.Logger, memoryview, bytearray)
 SEQUENCES = (list, tuple, collections.deque, set, frozenset)
+PACKAGES = sysconfig.get_path("purelib")  # This imports a module, which a fork hook must not do.
 
 
 def walk(
@@ -60,6 +61,17 @@ def sample_size(budget: int) -> int:
     return max(2, budget // 16)
 
 
+def is_sampled(visited: list[Any], budget: int) -> bool:
+    """Whether a walk with this budget, which visited these objects, may have left some out."""
+    sizes = (
+        base.__len__(value)
+        for value in visited
+        for base in (dict, *SEQUENCES)
+        if issubclass(type(value), base)
+    )
+    return len(visited) >= budget or max(sizes, default=0) > sample_size(budget)
+
+
 def attributes(value: object) -> dict[str, Any]:
     """The instance dict and the filled slots."""
     found: dict[str, Any] = {}
@@ -85,7 +97,7 @@ def _is_users_module(name: str) -> bool:
     if package == "mpdata" or package in sys.stdlib_module_names:
         return False
     file = str(getattr(sys.modules.get(name), "__file__", ""))
-    installed = file.startswith(sysconfig.get_path("purelib")) or "-packages" in file
+    installed = file.startswith(PACKAGES) or "-packages" in file
     return name == "__main__" or not installed
 
 

@@ -172,10 +172,11 @@ def test_handles_that_are_cured_or_harmless_are_left_alone(binary):
 
 
 @needs_fork
-def test_a_video_capture_is_named_with_lazy_as_the_fix_even_when_protected():
+def test_a_video_capture_is_named_with_lazy_as_the_fix_unless_it_is_protected():
     capture = type("VideoCapture", (), {"__module__": "cv2"})()
-    finding = only(check(mpdata.worker_safe(Plain(video=capture)), "fork"), "MP201")
+    finding = only(check(Plain(video=capture), "fork"), "MP201")
     assert finding.where == "dataset.video" and "lazy(cv2.VideoCapture" in finding.fix
+    assert check(mpdata.worker_safe(Plain(video=capture)), "fork").findings == []
 
 
 @needs_fork

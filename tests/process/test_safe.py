@@ -18,7 +18,7 @@ import pytest
 import soundfile
 
 import mpdata
-from mpdata.process.fork import threads as fork_threads
+from mpdata.process.fork import held
 from tests.files import ROWS, SIZE, SUFFIXES, open_plain, read
 from tests.helpers import PICKLING, load, needs_fork
 
@@ -268,7 +268,7 @@ def test_a_held_lmdb_transaction_still_works_under_fork(files):
 def test_a_fork_while_a_thread_reads_the_handle_gives_right_rows_or_says_why(
     files, suffix, monkeypatch
 ):
-    monkeypatch.setattr(fork_threads, "PATIENCE", 0.5)
+    monkeypatch.setattr(held, "PATIENCE", 0.5)
     handle, stop = open_plain(suffix, files[suffix]), threading.Event()
     dataset = mpdata.worker_safe(Items(handle, functools.partial(read, suffix)))
 

@@ -11,7 +11,7 @@ import torch
 from mpdata.diagnose.faults import Symptom
 from mpdata.diagnose.target import CheckTarget, contents
 from mpdata.process import registry
-from mpdata.process.kinds import HandleKind, kind_of
+from mpdata.process.kinds import HandleKind, kind_of, threaded_methods
 from mpdata.process.walk import ATOMS, attributes, walk
 from mpdata.report.findings import ERROR, NOTE, WARNING
 
@@ -72,14 +72,12 @@ def _is_writable(kind: HandleKind, value: object) -> bool:
 def shared_by_fork(target: CheckTarget) -> Iterator[tuple[Handle, Symptom]]:
     """The handles that a forked worker would inherit and that mpdata does not repair."""
     held = list(target.held())
-    seen: set[int] = set()
-    roots = [value for _, value in held if registry.is_protected(value)]
-    roots = list(target.parts().values()) if target.uses_mpdata_loader else roots
-    repaired = {id(value) for root in roots for _, value in contents(root, "", seen)}
+    is_protected = target.uses_mpdata_loader or any(registry.is_protected(v) for _, v in held)
     names_used = target.names_used()
     for handle in open_handles(held):
         path, value, (name, _), kind = handle
-        if id(value) in repaired and kind.reopens and not _is_writable(kind, value):
+        is_cured = (kind.reopens or kind.seeks) and not _is_writable(kind, value)
+        if is_protected and is_cured and not threaded_methods(value):
             continue
         message, severity = f"{path} is an open {name} that all workers share", WARNING
         if not kind.is_safe_to_share(value, names_used):

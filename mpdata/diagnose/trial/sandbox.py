@@ -26,8 +26,8 @@ import torch
 from mpdata.diagnose.inspect.held_objects import CALLERS_STREAMS
 from mpdata.diagnose.target import CheckTarget
 from mpdata.loader import starting
-from mpdata.process import descriptors, private
-from mpdata.process.fork import repairs as fork
+from mpdata.process import private
+from mpdata.process.fork.inherited import Inherited
 from mpdata.process.registry import protect
 from mpdata.process.transfer import LoadFailure
 
@@ -223,10 +223,7 @@ def _detach(dumps: StackDumps) -> None:
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The caller's handler may save a checkpoint.
         private.forget_forkserver()
-        for fd in descriptors.open_files():
-            with contextlib.suppress(OSError):
-                if fd > 2 and not fcntl.fcntl(fd, fcntl.F_GETFL) & (os.O_WRONLY | os.O_APPEND):
-                    fork.make_private(fd, os.lseek(fd, 0, os.SEEK_CUR))
+        Inherited().own_files(updated_too=True)
         threading.Thread(target=_end_with_caller, args=[dumps], daemon=True).start()
     CALLERS_STREAMS[:] = sys.stdout, sys.stderr
     os.dup2(output, 1)

@@ -1,4 +1,4 @@
-"""Put one object in the place of another, wherever it is held."""
+"""Put one object in the place of another, for a handle that cannot be repaired in place."""
 
 import gc
 import types
@@ -7,31 +7,38 @@ from typing import Any
 from mpdata.process.walk import attributes
 
 
-def rebind(old: object, new: object, known: list[Any]) -> None:
-    """Replace ``old`` in its holders. ``known`` adds those that the garbage collector may miss."""
-    for holder in {id(value): value for value in (*known, *gc.get_referrers(old))}.values():
+def rebind(pairs: list[tuple[Any, Any]], known: list[Any]) -> None:
+    """Replace the first of each pair by the second, wherever it is held.
+
+    A search with a budget can miss a holder, and the garbage collector does not track a tuple or
+    dict of plain values. So both are asked, and ``known`` is what the search found.
+    """
+    if not pairs:
+        return
+    new = {id(old): value for old, value in pairs}
+    known_ids, rebuilt = set(map(id, known)), []
+    holders = {id(one): one for one in (*known, *gc.get_referrers(*[old for old, _ in pairs]))}
+    for holder in holders.values():
         cls = type(holder)
         if issubclass(cls, dict):
-            for key in [key for key, value in dict.items(holder) if value is old]:
-                dict.__setitem__(holder, key, new)
+            for key, value in [pair for pair in dict.items(holder) if id(pair[1]) in new]:
+                dict.__setitem__(holder, key, new[id(value)])
         elif issubclass(cls, list) and holder is not known:
-            for position in [n for n, value in enumerate(list.__iter__(holder)) if value is old]:
-                list.__setitem__(holder, position, new)
-        elif issubclass(cls, tuple):
-            holds_old = any(value is old for value in tuple.__iter__(holder))
-            if holds_old and id(holder) in map(id, known):
-                items = [new if value is old else value for value in tuple.__iter__(holder)]
-                rebind(holder, tuple.__new__(cls, items), known)
+            if not new.keys().isdisjoint(map(id, list.__iter__(holder))):
+                items = [new.get(id(value), value) for value in list.__iter__(holder)]
+                list.__setitem__(holder, slice(None), items)
+        elif issubclass(cls, tuple) and id(holder) in known_ids:
+            if not new.keys().isdisjoint(map(id, tuple.__iter__(holder))):
+                items = [new.get(id(value), value) for value in tuple.__iter__(holder)]
+                rebuilt.append((holder, tuple.__new__(cls, items)))
         elif cls is types.CellType:
-            holder.cell_contents = new
-        elif cls is types.FunctionType:
-            if holder.__defaults__ is old:
-                holder.__defaults__ = new
-        elif cls is types.BuiltinMethodType and holder.__self__ is old:
-            rebind(holder, getattr(new, holder.__name__), known)
-        if issubclass(cls, type):
-            for name in [name for name, value in vars(holder).items() if value is old]:
-                setattr(holder, name, new)
-        else:
-            for name in [name for name, value in attributes(holder).items() if value is old]:
-                object.__setattr__(holder, name, new)
+            holder.cell_contents = new[id(holder.cell_contents)]
+        elif cls is types.FunctionType and id(holder.__defaults__) in new:
+            holder.__defaults__ = new[id(holder.__defaults__)]
+        elif cls is types.BuiltinMethodType and id(holder.__self__) in new:
+            rebuilt.append((holder, getattr(new[id(holder.__self__)], holder.__name__)))
+        is_class = issubclass(cls, type)
+        for name, value in list((vars(holder) if is_class else attributes(holder)).items()):
+            if id(value) in new:
+                (setattr if is_class else object.__setattr__)(holder, name, new[id(value)])
+    rebind(rebuilt, known)

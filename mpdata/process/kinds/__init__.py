@@ -9,7 +9,6 @@ from mpdata.errors import unreadable
 from mpdata.plugins import Registry
 
 Recipe = tuple[Callable[..., Any], tuple[object, ...]]
-UNKNOWN_DESCRIPTOR = -1
 
 
 class HandleKind(Protocol):
@@ -57,12 +56,9 @@ class HandleKind(Protocol):
         if hasattr(type(handle), "close"):
             handle.close()
 
-    def descriptor(self, handle: Any) -> int | None:
-        """The descriptor in which a forked worker needs its own position, or None.
-
-        With ``UNKNOWN_DESCRIPTOR``, the worker gets its own position in every read-only file.
-        """
-        return UNKNOWN_DESCRIPTOR if self.reopens and self.seeks and not self.reads_from else None
+    def threaded_methods(self, handle: Any) -> Sequence[str]:
+        """The methods that would wait for threads of its own, which a forked worker lacks."""
+        return ()
 
     def file_name(self, handle: Any, inner: list[object]) -> str | None:
         """The name of its file, or "" if that is unknown. ``inner`` is all that the handle holds.
@@ -96,6 +92,14 @@ def kind_of(value: object) -> HandleKind | None:
     return _recognise(type(value), KINDS.members)[0]  # type: ignore[arg-type]
 
 
+def threaded_methods(value: object) -> Sequence[str]:
+    """The methods of any value that would hang in a forked worker, as far as its kind can tell."""
+    try:
+        return kind.threaded_methods(value) if (kind := kind_of(value)) else ()
+    except Exception:  # Each library has its own error for a closed handle.
+        return ()
+
+
 def recipe(value: object) -> Recipe | None:
     """How to open a handle again, or None to pickle the value as usual."""
     kind, is_library_class = _recognise(type(value), KINDS.members)  # type: ignore[arg-type]
@@ -107,8 +111,9 @@ def recipe(value: object) -> Recipe | None:
 def _recognise(cls: type, registered: object) -> tuple[HandleKind | None, bool]:
     """``registered`` is only part of the cache's key, so that a later registration is seen."""
     for base in cls.__mro__:
+        name = f"{_package(base)}.{base.__name__}"
         for kind in KINDS:
-            if f"{_package(base)}.{base.__name__}" in kind.classes:
+            if name in kind.classes:
                 return kind, _package(cls) in (_package(base), "mpdata")
     return None, False
 

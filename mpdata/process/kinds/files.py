@@ -44,9 +44,6 @@ class File(HandleKind):
         recipe = binary_file, (locate(raw.name, raw.fileno()), file.tell(), file is not raw)
         return keeping_attributes(file, recipe, "name")
 
-    def descriptor(self, file: io.IOBase) -> int | None:
-        return file.fileno() if isinstance(file, io.FileIO) and not file.closed else None
-
     def is_safe_to_share(self, file: io.IOBase, names_used: set[str]) -> bool:
         reads_by_offset = bool({"pread", "preadv", "mmap"} & names_used)
         is_log = not file.readable()

@@ -4,14 +4,7 @@ import os
 from typing import Any, BinaryIO
 
 from mpdata.process.descriptors import locate
-from mpdata.process.kinds import (
-    KINDS,
-    UNKNOWN_DESCRIPTOR,
-    HandleKind,
-    Recipe,
-    closed_file,
-    require_read_only,
-)
+from mpdata.process.kinds import KINDS, HandleKind, Recipe, closed_file, require_read_only
 from mpdata.process.kinds.attributes import keeping_attributes
 
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
@@ -55,11 +48,6 @@ class Hdf5(HandleKind):
         if hasattr(access, "get_file_locking") and not access.get_file_locking()[0]:
             options["locking"] = False
         return hdf5_file, (locate(handle.filename, fd), options)
-
-    def descriptor(self, handle: Any) -> int | None:
-        if not handle or (file := handle.file).driver == "core":
-            return None
-        return file.id.get_vfd_handle() if file.driver == "sec2" else UNKNOWN_DESCRIPTOR
 
     def file_name(self, handle: Any, inner: list[object]) -> str | None:
         return handle.file.filename if handle.file.driver != "core" else None

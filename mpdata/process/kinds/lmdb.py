@@ -30,7 +30,7 @@ class Environment(HandleKind):
         return lmdb_environment(path, {})
 
     def recipe(self, environment: Any) -> Recipe:
-        if not (flags := _flags(environment)):
+        if not (flags := flags_of(environment)):
             return closed_file, ()
         require_read_only(flags["readonly"])
         path = environment.path()
@@ -90,10 +90,11 @@ def remember(environment: object, path: str) -> object:
 
 def already_open(path: str) -> object | None:
     environment = _environments.get(os.path.realpath(path))
-    return environment if _flags(environment) else None
+    return environment if flags_of(environment) else None
 
 
-def _flags(environment: Any) -> dict[str, bool]:
+def flags_of(environment: Any) -> dict[str, bool]:
+    """Its flags, or none if it is closed."""
     try:
         return environment.flags()
     except Exception:  # lmdb.Error is the only sign that it is closed.

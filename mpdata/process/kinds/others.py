@@ -1,5 +1,6 @@
 """The libraries whose handles mpdata recognises but cannot reopen, so that they need ``lazy``."""
 
+import sys
 from typing import Any
 
 from mpdata.process.kinds import KINDS, HandleKind
@@ -8,6 +9,19 @@ from mpdata.process.kinds import KINDS, HandleKind
 class Recognised(HandleKind):
     def file_name(self, handle: Any, inner: list[object]) -> str | None:
         return "" if getattr(handle, "isOpened", lambda: True)() else None  # OpenCV has this.
+
+
+def _decoding_methods(kind: HandleKind, reader: Any) -> tuple[str, ...]:
+    """FFmpeg hands frames to threads that it started when the codec was opened."""
+    if type(reader).__name__ == "VideoCapture":
+        threads = getattr(sys.modules.get("cv2"), "CAP_PROP_N_THREADS", None)
+        return ("read", "grab", "set") if threads and reader.get(threads) > 1 else ()
+    if type(reader).__name__ == "InputContainer":
+        for codec in (stream.codec_context for stream in reader.streams.video):
+            by_frame = str(codec.thread_type).endswith(("FRAME", "AUTO"))
+            if codec.is_open and by_frame and codec.thread_count > 1:
+                return "decode", "seek"
+    return ()
 
 
 def _add(label: str, openers: str, classes: str = "", **members: object) -> None:
@@ -23,6 +37,7 @@ _add(
     "video reader",
     "cv2.VideoCapture decord.VideoReader av.open imageio.get_reader",
     "cv2.VideoCapture decord.VideoReader av.InputContainer torchcodec.VideoDecoder",
+    threaded_methods=_decoding_methods,
 )
 _add("HDF5 file", "tables.open_file tables.File", "tables.File", parts=("root", "get_node"))
 _add("HDF5 file", "pandas.HDFStore", parts=("root", "get_node"))
@@ -36,5 +51,11 @@ _add("genome file", "pyBigWig.open pyfaidx.Fasta")
 _add("Parquet file", "pyarrow.parquet.ParquetFile", seeks=False)
 _add("RecordIO file", "mxnet.recordio.MXIndexedRecordIO", pickles=True)
 _add("database", "shelve.open dbm.open plyvel.DB leveldb.LevelDB")
-_add("database connection", "psycopg2.connect", "psycopg.Connection psycopg2.connection")
+_add(
+    "database connection",
+    "psycopg2.connect",
+    "psycopg.Connection psycopg2.connection",
+    seeks=False,
+    tracks_changes=True,
+)
 _add("database connection", "pymysql.connect pymongo.MongoClient")

@@ -3,14 +3,7 @@
 from typing import Any, BinaryIO
 
 from mpdata.process.descriptors import locate
-from mpdata.process.kinds import (
-    KINDS,
-    UNKNOWN_DESCRIPTOR,
-    HandleKind,
-    Recipe,
-    closed_file,
-    require_read_only,
-)
+from mpdata.process.kinds import KINDS, HandleKind, Recipe, closed_file, require_read_only
 from mpdata.process.kinds.attributes import keeping_attributes
 
 SUFFIXES = (
@@ -43,9 +36,6 @@ class Sound(HandleKind):
         fields = ("samplerate", "channels", "subtype", "endian", "format")
         options = {name: getattr(sound, name) for name in fields if sound.format == "RAW"}
         return keeping_attributes(sound, (sound_file, (source, options, sound.tell())))
-
-    def descriptor(self, sound: object) -> int:
-        return UNKNOWN_DESCRIPTOR
 
     def file_name(self, sound: Any, inner: list[object]) -> str | None:
         return None if sound.closed else str(sound.name)
