@@ -112,10 +112,19 @@ class BuiltinDataset(LazyFileDataset):
 
     def _run_transform(self, value: Any, index: int) -> Any:
         assert self.transform is not None
-        if self._mpdata_seed is None:
-            return self.transform(value)
-        with seeds.seeded_globals(self._mpdata_random(index, "transform")):
-            return self.transform(value)
+        epoch = self._mpdata_epoch.get()
+        if self._mpdata_seed is not None:
+            held = seeds.generators_of(self.transform, epoch)
+            with seeds.seeded_globals(self._mpdata_random(index, "transform")):
+                if not held:
+                    return self.transform(value)
+                with seeds.seeded(held, self._mpdata_random(index, "held")):
+                    return self.transform(value)
+        # With no seed and no worker, the transform's own generators advance as they should.
+        if (worker := seeds.this_worker()) and (held := seeds.generators_of(self.transform, epoch)):
+            with seeds.seeded(held, seeds.worker_bits(worker, epoch, index)):
+                return self.transform(value)
+        return self.transform(value)
 
     def _read_or_replace(self, index: int) -> dict[str, Any]:
         try:

@@ -18,8 +18,8 @@ FIXES = {
     ),
     "MP206": "Keep on the dataset all that an item depends on, and open files with mpdata.lazy.",
     "MP207": (
-        "Draw from the global generators, which torch seeds for each worker and epoch, "
-        "or from self.rng(index) of an mpdata.LazyFileDataset."
+        "Use mpdata.DataLoader(..., reseed=True), or draw from the global generators, which torch "
+        "seeds for each worker and epoch, or from self.rng(index) of an mpdata.LazyFileDataset."
     ),
     "MP208": (
         "Derive from mpdata.LazyFileDataset and use its set_epoch and rng, keep the epoch in a "

@@ -11,12 +11,14 @@ import threading
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, default_collate
+from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from mpdata.datasets.wrappers import batch_source
 from mpdata.loader.receiving import Channel
+from mpdata.loader.reseeding import Reseeder
 from mpdata.loader.sending import Sender
 from mpdata.loader.stacking import Stacker
+from mpdata.loader.watch import Watch
 from mpdata.process import private
 from mpdata.process.epoch import PinnedEpochs
 from mpdata.process.registry import protect
@@ -38,20 +40,28 @@ class WorkerSetup:
         self._channels = [Channel(loader.prefetch_factor or 2) for _ in range(loader.num_workers)]
         self._files = [(channel.file, channel.number) for channel in self._channels]
         self._sender: Sender | None = None
+        self._watch = Watch(loader)
+        self._worker_watch = self._watch.in_workers
+        # The workers of a stream may need equal generators, to shuffle alike before they split it.
+        reseeds = getattr(loader, "reseed", False) and not isinstance(self.dataset, IterableDataset)
+        self._reseeder = Reseeder() if reseeds else None
         protect(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_channels": []}
+        return {**vars(self), "_channels": [], "_watch": None}
 
     def begin_pass(self, epoch: int) -> None:
         """Runs in the parent before workers start, and before persistent ones start again."""
+        if self._reseeder is not None:
+            self._reseeder.announce(epoch)
 
     def next_batch(self, batches: Any) -> Any:
         """Runs in the parent, in place of ``next`` on torch's iterator."""
-        return next(batches)
+        return self._watch.next_batch(batches)
 
     def __call__(self, worker: int) -> None:
         """Set up a worker. The global changes made here affect no other process."""
+        self._worker_watch.start(worker)
         self.epochs.hold()
         steps = private.collate_steps()
         if steps is not None:
@@ -67,8 +77,18 @@ class WorkerSetup:
         gc.freeze()
         if self.worker_init_fn is not None:
             self.worker_init_fn(worker)
+        private.before_each_pass(self._begin_pass_in_worker)
+
+    def _begin_pass_in_worker(self) -> None:
+        roots = {"dataset": self.dataset, "loader.collate_fn": self.collate_fn}
+        if self._reseeder is not None:
+            self._reseeder.reseed(roots)
+        self._worker_watch.begin_pass(roots)
 
     def collate(self, items: Any) -> object:
+        return self._worker_watch.message(items, self._collate_and_pack)
+
+    def _collate_and_pack(self, items: Any) -> object:
         batch = self.collate_fn(items)
         return batch if self._sender is None else self._sender.pack(batch)
 

@@ -163,3 +163,51 @@ def store_ports(held: Iterable[Any]) -> set[int]:
         if hasattr(store, "port"):
             ports.add(store.port)
     return ports
+
+
+def before_each_pass(begin: Callable[[], None]) -> None:
+    """In a worker, have ``begin`` called before each pass, or only now if torch allows no more.
+
+    Torch's loop makes a fetcher for each pass. A loader that the dataset runs makes its own.
+    """
+    torch_data = sys.modules["torch.utils.data"]
+    kinds: Any = getattr(torch_data, "_DatasetKind", None)
+    if (stock := getattr(kinds, "create_fetcher", None)) is None:
+        return begin()
+
+    def create_fetcher(kind: object, dataset: object, *rest: Any, **options: Any) -> Any:
+        if dataset is torch_data.get_worker_info().dataset:
+            begin()
+        return stock(kind, dataset, *rest, **options)
+
+    kinds.create_fetcher = staticmethod(create_fetcher)
+
+
+def next_in_steps(batches: Any, longest: float, on_silence: Callable[[float], None]) -> Any:
+    """``next`` on torch's iterator, which waits for its workers a few seconds at a time.
+
+    No step lasts over ``longest``. ``on_silence`` gets the seconds of each that brings nothing.
+    """
+    if (stock := getattr(batches, "_try_get_data", None)) is None:
+        return next(batches)
+
+    def try_get_data(timeout: float = min(5.0, longest)) -> Any:
+        result = stock(timeout)
+        if not result[0]:
+            on_silence(timeout)
+        return result
+
+    batches._try_get_data = try_get_data
+    try:
+        return next(batches)
+    finally:
+        del batches._try_get_data  # The cycle would keep the workers of a dropped pass alive.
+
+
+def awaited_worker(batches: Any) -> tuple[int, int] | None:
+    """The number and pid of the worker whose batch torch's iterator has waited longest for."""
+    try:
+        worker = batches._task_info[batches._rcvd_idx][0]
+        return worker, batches._workers[worker].pid
+    except (AttributeError, LookupError):
+        return None

@@ -9,14 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from mpdata.process.generators import as_generator, global_generators, state_digest
 from mpdata.process.walk import ATOMS, attributes
 
 MAX_PARTS, MAX_DEPTH = 32, 8
-GLOBAL_GENERATORS = {
-    "random": random.random.__self__,  # type: ignore[attr-defined]
-    "numpy.random": np.random.random.__self__,  # type: ignore[attr-defined]
-    "torch": torch.default_generator,
-}
+GLOBAL_GENERATORS = global_generators()
 
 
 def digest(value: object) -> str:
@@ -81,16 +78,8 @@ def tensor_sizes(value: Any, depth: int = MAX_DEPTH) -> list[int]:
 
 def state_of(value: Any) -> str | None:
     """A digest of a random generator's state. None for anything else."""
-    cls = type(value)
-    if issubclass(cls, random.Random) and not issubclass(cls, random.SystemRandom):
-        return digest(hash(value.getstate()[1]))
-    if issubclass(cls, torch.Generator):
-        return digest(value.get_state().numpy().tobytes())
-    if issubclass(cls, np.random.RandomState):
-        return digest(list(leaves(value.get_state(legacy=False))))
-    if issubclass(cls, np.random.Generator):
-        return digest(list(leaves(value.bit_generator.state)))
-    return None
+    generator = as_generator(value)
+    return None if generator is None else state_digest(generator.get_state())
 
 
 def global_states() -> dict[str, str | None]:
