@@ -80,7 +80,7 @@ class WorkerSetup:
         private.before_each_pass(self._begin_pass_in_worker)
 
     def _begin_pass_in_worker(self) -> None:
-        roots = {"dataset": self.dataset, "loader.collate_fn": self.collate_fn}
+        roots: dict[str, object] = {"dataset": self.dataset, "loader.collate_fn": self.collate_fn}
         if self._reseeder is not None:
             self._reseeder.reseed(roots)
         self._worker_watch.begin_pass(roots)
