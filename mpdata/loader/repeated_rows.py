@@ -41,7 +41,7 @@ class RowWatch:
             self._is_trusted |= name == "num_workers"
             return object.__getattribute__(info, name)
 
-        type(torch.utils.data.get_worker_info()).__getattribute__ = read  # type: ignore[assignment,method-assign]
+        type(torch.utils.data.get_worker_info()).__getattribute__ = read  # type: ignore[method-assign]
 
     def begin_pass(self) -> None:
         self._count = self._bytes = 0
