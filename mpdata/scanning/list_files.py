@@ -8,7 +8,7 @@ from mpdata.errors import Problem, RecordError
 from mpdata.formats.audio.decoder import AUDIO_DECODERS
 from mpdata.formats.decoder import suffixes_of
 from mpdata.formats.images.decoder import IMAGE_DECODERS
-from mpdata.formats.lists.dialect import SAMPLE
+from mpdata.formats.lists.dialect import SAMPLE, Expected, dialect_of
 from mpdata.formats.lists.text import ListText
 
 T = TypeVar("T")
@@ -19,8 +19,12 @@ FEWEST_REREADS, MOST_REREADS = 10, 1000
 
 
 def names_images(text: ListText) -> bool:
+    if "pid" in (text.columns or ()):
+        return True
     endings = re.findall(r"\.\w+", "\n".join(text.lines[: 10 * SAMPLE]).lower())
     images, audio = suffixes_of(IMAGE_DECODERS), suffixes_of(AUDIO_DECODERS)
+    if dialect_of(text, Expected("images", images, (), lambda name: False)).media == "images":
+        return True
     return sum(end in images for end in endings) > sum(end in audio for end in endings)
 
 

@@ -17,6 +17,7 @@ class Entry(NamedTuple):
     speaker: str = ""
     text: str = ""
     normalized_text: str = ""
+    in_samples: bool = False  # True if offset and duration count samples instead of seconds
 
     @property
     def where(self) -> str:
@@ -27,6 +28,12 @@ class Entry(NamedTuple):
         """Its first sample and their number, in a file of this length. Else a ``ValueError``."""
         if not self.offset and self.duration is None:
             return 0, samples
+        if self.in_samples:
+            first, count = int(self.offset), int(self.duration or max(samples - self.offset, 0))
+            if first >= samples or first + count > samples + LATE_END * rate:
+                wanted = f"{first:,} to {first + count:,}"
+                raise ValueError(f"it has {samples:,} samples, but the list asks for {wanted}")
+            return first, min(count, samples - first)
         if not rate:
             raise ValueError("it states no rate, so it cannot be cut by seconds")
         length = samples / rate

@@ -22,6 +22,8 @@ class Finder:
         self._folders = list(filter(self._storage.is_folder, folders)) or bases
 
     def find(self, name: str) -> str | None:
+        if "\0" in name:
+            return None
         paths = (locate(self._storage, name + ending, self._folders) for ending in ENDINGS)
         return next(filter(self._storage.is_file, paths), None)
 

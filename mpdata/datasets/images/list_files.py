@@ -3,13 +3,14 @@
 import os
 import re
 import warnings
+from collections import Counter
 from typing import Any
 
-from mpdata.datasets.images.fields import ALIASES, FIELDS, NAME_THEM, find_fields
+from mpdata.datasets.images.fields import ALIASES, FIELDS, NAME_THEM, by_name, find_fields
 from mpdata.datasets.images.ids import Lost
 from mpdata.datasets.images.root import ImageRoot
 from mpdata.datasets.sources import locate
-from mpdata.errors import Problem, RecordError, line_error
+from mpdata.errors import ArgumentError, Problem, RecordError, line_error
 from mpdata.formats.decoder import suffixes_of
 from mpdata.formats.images.decoder import IMAGE_DECODERS
 from mpdata.formats.lists.dialect import SAMPLE, Expected, Table, plain_name, read_table
@@ -17,7 +18,10 @@ from mpdata.formats.lists.text import ListText
 
 PATH_NAMES = {"path", *ALIASES["path"].split()}
 PID_NAMES = {"pid", *ALIASES["pid"].split()}
-ADD_HEADER = "Add a header that names the columns: path, pid and (if there are cameras) camid."
+ADD_HEADER = (
+    "Add a header that names the columns path, pid and (if there are cameras) camid, or pass "
+    "those names in their order, as in mpdata.ListFile(path, columns=['path', 'pid', 'camid'])."
+)
 _DIGITS = re.compile(r"\s*[+-]?[0-9]{1,40}\s*")
 _LOST = re.compile(r"#?N/A|<?NA>?|NaN|nan|NULL|null|None|-?inf|#[A-Z/0]+[!?]|\d([.,]\d+)?[eE]\+\d+")
 _LEADING_PID = re.compile(r"(?:.*[/\\])?([0-9]{1,18})_[^/\\]*")
@@ -37,17 +41,17 @@ def read(text: ListText, root: ImageRoot) -> tuple[dict[str, list[Any]], list[in
     def exists(name: str) -> bool:
         return "\0" not in name and root.storage.is_file(find(name))
 
-    table = read_table(text, Expected("images", suffixes, PATH_NAMES, exists))
-    places = _by_header(table)
+    table = read_table(text, Expected("images", suffixes, PATH_NAMES, exists, root.is_given))
+    places = _as_stated(table) if text.columns or table.has_roles else _by_header(table)
     by_order = places is None
     if places is None:
-        sample = [
+        sample = Counter(
             at
             for row in table.rows[:SAMPLE]
-            for at, cell in enumerate(row)
+            for at, cell in enumerate(row[:SAMPLE])
             if isinstance(cell, str) and (cell.lower().endswith(suffixes) or exists(cell))
-        ]
-        places = _by_order(table, max(sample, key=sample.count, default=0))
+        )
+        places = _by_order(table, max(sample, key=sample.__getitem__, default=0))
     values = {name: [row[at] for row in table.rows] for name, at in places.items()}
     for name in values.keys() - {"path"}:
         values[name] = list(map(_id, values[name]))
@@ -55,7 +59,7 @@ def read(text: ListText, root: ImageRoot) -> tuple[dict[str, list[Any]], list[in
         _check_order(table, places, values)
     values["path"] = [
         find(name) if name and isinstance(name, str) and "\0" not in name else name
-        for name in values["path"]
+        for name in table.files or values["path"]
     ]
     return values, table.lines
 
@@ -68,26 +72,43 @@ def _id(cell: object) -> object:
     return Lost(cell) if _LOST.fullmatch(cell) else cell
 
 
+def _as_stated(table: Table) -> dict[str, int]:
+    """The position of each field that the user or a dialect has named. None is guessed."""
+    header, taken = table.header or [], set(table.roles.values())
+    named = by_name(["" if at in taken else name for at, name in enumerate(header)])
+    places = {}
+    for name in FIELDS:
+        found = [table.roles[name]] if name in table.roles else named.get(name, [])
+        if len(found) > 1 or (not found and name in ("path", "pid")):
+            raise ArgumentError(
+                f"columns= must say which of the columns {header} of {table.path} is the {name}."
+            )
+        if found and found[0] is not None:
+            places[name] = found[0]
+    return places
+
+
 def _by_header(table: Table) -> dict[str, int] | None:
     """The position of each field, or None if only the order of the columns can tell."""
     if table.header is None:
         return None
-    if table.has_roles:
-        return {role: at for at, role in enumerate(table.header)}
     names = set(map(plain_name, table.header))
     named = bool(names & PATH_NAMES and names & PID_NAMES)
     if len(table.header) == 2 and not named and not any(n.startswith("cam") for n in names):
         return None
     try:
-        places = find_fields(table.header, lambda at: (row[at] for row in table.rows), table.path)
+        places = find_fields(table.header, table.column, table.path)
     except RecordError as error:
-        raise RecordError(
-            f"{table.path}, header: {error}", [Problem(table.path, f"header: {error}")]
-        ) from None
+        cause = (
+            f"header: {error} Or pass the list as "
+            "mpdata.ListFile(path, columns={'path': ..., 'pid': ...})."
+        )
+        raise RecordError(f"{table.path}, {cause}", [Problem(table.path, cause)]) from None
     if not named:
+        chosen = {name: table.header[at] for name, at in places.items()}
         warnings.warn(
             f"{table.path}: the columns {table.header} are taken as {', '.join(places)}. "
-            + NAME_THEM,
+            f"{NAME_THEM} Or pass the list as mpdata.ListFile(path, columns={chosen}).",
             stacklevel=5,
         )
     return places

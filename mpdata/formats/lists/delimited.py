@@ -18,12 +18,16 @@ from mpdata.formats.lists.dialect import (
     SAMPLE,
     Dialect,
     Expected,
+    Quoted,
     Table,
+    check_size,
     plain_name,
 )
+from mpdata.formats.lists.list_file import ColumnNames
 from mpdata.formats.lists.text import ListText
 
 WORD = re.compile(r'"([^"]*)"(?!\S)|(\S+)')
+IN_QUOTES = re.compile(r'"((?:[^"]|"")*)"')
 
 Row = tuple[int, list[str]]  # The line's number and its cells.
 
@@ -37,12 +41,24 @@ class Delimited(Dialect):
         return True
 
     def read(self, text: ListText, expected: Expected) -> Table:
-        return _Parser(text, expected).read()
+        return parse(text.path, text.lines, expected, text.columns)
+
+
+def parse(
+    path: str, lines: list[str], expected: Expected, columns: ColumnNames | None = None
+) -> Table:
+    """Cut lines into cells. The user's ``columns`` help to find the separator and the header."""
+    return _Parser(path, lines, expected, columns).read()
 
 
 class _Parser:
-    def __init__(self, text: ListText, expected: Expected) -> None:
-        self.path, self.lines = text.path, list(text.lines)
+    def __init__(
+        self, path: str, lines: list[str], expected: Expected, columns: ColumnNames | None
+    ) -> None:
+        self.path, self.lines = path, list(lines)
+        self.width = len(columns) if isinstance(columns, list) else 0
+        stated = columns.values() if isinstance(columns, dict) else ()
+        self.own_names = {plain_name(name) for name in stated if name is not None}
         self.suffixes, self.path_names = expected.suffixes, expected.path_names
         self.exists = functools.cache(expected.exists)
 
@@ -58,12 +74,13 @@ class _Parser:
         ]
         header, rows = self._take_header(rows)
         if header is not None:
+            check_size(self.path, len(header), [cells for _, cells in rows])
             rows = [self._fit(row, header, separator) for row in rows if row[1] != header]
-        elif rows:
+        elif rows and not self.width:
             # A spreadsheet's empty columns, on either side.
-            width = max(len(cells) for _, cells in rows)
-            used = [at for at in range(width) if any(any(c[at : at + 1]) for _, c in rows)]
-            rows = [(number, cells[used[0] : used[-1] + 1]) for number, cells in rows]
+            used = {at for _, cells in rows for at, cell in enumerate(cells) if cell}
+            kept = slice(min(used), max(used) + 1)
+            rows = [(number, cells[kept]) for number, cells in rows]
         shown = separator if len(separator) == 1 else " "
         return Table(self.path, header, [row[1] for row in rows], [row[0] for row in rows], shown)
 
@@ -71,10 +88,13 @@ class _Parser:
         return any(cell.lower().endswith(self.suffixes) for cell in cells)
 
     def _has_file(self, cells: list[str]) -> bool:
-        return any(self.exists(cell) for cell in cells if cell)
+        return any(self.exists(cell) for cell in cells[:SAMPLE] if cell)
 
     def _is_header(self, cells: list[str]) -> bool:
-        return not self._has_suffix(cells) and any(plain_name(c) in self.path_names for c in cells)
+        if self._has_suffix(cells):
+            return False
+        names = set(map(plain_name, cells))
+        return bool(names.intersection(self.path_names) or names & self.own_names)
 
     def _is_comment(self, cells: list[str]) -> bool:
         if not cells[0].startswith("#") or self._is_header(cells):
@@ -91,7 +111,8 @@ class _Parser:
         agreeing = widths[0][1] if widths and (len(separator) == 1 or found or named) else 0
         # A few missing files must not decide, nor a title that happens to split.
         clear = len(separator) == 1 and 2 * agreeing > len(sample)
-        return found, named, clear, agreeing
+        as_stated = sum(len(cells) == self.width for cells in rows)
+        return found, named, as_stated, clear, agreeing
 
     def _split(self, separator: str, lines: list[str], strict: bool) -> list[Row]:
         cut: Iterable[Row]
@@ -101,7 +122,10 @@ class _Parser:
             cut = self._unquote(separator, lines, strict)
         else:
             cut = enumerate((line.split(separator) for line in lines), 1)
-        stripped = ((number, [cell.strip() for cell in cells]) for number, cells in cut)
+        stripped = (
+            (number, [c if isinstance(c, Quoted) else c.strip() for c in cells])
+            for number, cells in cut
+        )
         return [row for row in stripped if any(row[1])]
 
     def _words(self, line: str, rule: str) -> list[str]:
@@ -109,7 +133,7 @@ class _Parser:
             for word in re.finditer(r"\S+", line):
                 if word[0].lower().endswith(self.suffixes):
                     return [line[: word.end()], *line[word.end() :].split()]
-        return [quoted or bare for quoted, bare in WORD.findall(line)]
+        return [bare or Quoted.of(held.strip(), held) for held, bare in WORD.findall(line)]
 
     def _is_quoted(self, separator: str, lines: list[str]) -> bool:
         """Speech lists keep quotes as they are. A spreadsheet doubles them, or wraps a name."""
@@ -130,7 +154,7 @@ class _Parser:
                 swallowed = lines[number : reader.line_num]
                 if strict and any(self._has_suffix(line.split(separator)) for line in swallowed):
                     raise csv.Error("a quote opens here and takes in the rows below")
-                yield number, cells
+                yield number, _mark_padded(cells, lines[number - 1 : reader.line_num])
                 number = reader.line_num + 1
         except csv.Error as error:
             if strict:
@@ -169,3 +193,11 @@ class _Parser:
             problem = f"it has {len(cells)} fields, but the header has {len(header)}."
             raise line_error(self.path, number, f"{problem} Quote any value that holds {what}.")
         return number, (cells + [""] * len(header))[: len(header)]
+
+
+def _mark_padded(cells: list[str], lines: list[str]) -> list[str]:
+    """Note the cells with spaces inside their quotes, which ``csv`` does not tell from others."""
+    if '"' not in lines[0] or all(cell == cell.strip() for cell in cells):
+        return cells
+    held = {cell.replace('""', '"') for cell in IN_QUOTES.findall("\n".join(lines))}
+    return [Quoted.of(cell.strip(), cell) if cell in held else cell for cell in cells]

@@ -16,9 +16,11 @@ Keyed = dict[str, tuple[int, list[str]]]  # By id: the line's number and its cel
 @DIALECTS.register
 class Kaldi(Dialect):
     suffixes = (".scp",)
+    media = "audio"
+    priority = 1  # Its suffix says more than the look of a first line does.
 
     def recognises(self, text: ListText, expected: Expected) -> bool:
-        return expected.media == "audio" and text.path.lower().endswith(self.suffixes)
+        return text.path.lower().endswith(self.suffixes)
 
     def read(self, text: ListText, expected: Expected) -> Table:
         """One row for each segment or, without a segments file, for each recording."""

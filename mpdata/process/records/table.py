@@ -134,7 +134,11 @@ class Records(Sequence[tuple[Any, ...]]):
 
 
 class TextColumn(Sequence[Any]):
-    """A str or bytes column of a table. It is shared with workers as the table is."""
+    """A str or bytes column of a table. It is shared with workers as the table is.
+
+    Compared with one str or bytes value, it gives a mask, as a column of numbers does. Compared
+    with a sequence, it gives one bool.
+    """
 
     def __init__(self, table: tuple[Any, ...], position: int, view: memoryview) -> None:
         # The table's state, not the table: a cycle would keep the file open until a collection.
@@ -161,8 +165,16 @@ class TextColumn(Sequence[Any]):
     def __iter__(self) -> Iterator[str | bytes]:
         return map(self.get, range(self._length))
 
-    def __eq__(self, other: object) -> bool:
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, os.PathLike):  # Paths are stored as str.
+            other = os.fsdecode(other)
+        if isinstance(other, str | bytes):
+            return np.fromiter((value == other for value in self), bool, self._length)
         return _same_items(self, other)
+
+    def __ne__(self, other: object) -> Any:
+        same = self == other
+        return ~same if isinstance(same, np.ndarray) else not same
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _column, (self._table, self._position)

@@ -1,0 +1,33 @@
+"""NeMo's manifests: JSON Lines in which only ``offset`` and ``duration`` cut a clip."""
+
+import warnings
+
+from mpdata.formats.lists.dialect import SCHEMAS, Expected, Schema, Table
+from mpdata.formats.lists.text import ListText
+
+PATH_NAMES = ("audiofilepath", "audiofilename")
+
+
+@SCHEMAS.register
+class Nemo(Schema):
+    def recognises(self, table: Table, expected: Expected) -> bool:
+        return None not in (table.find(*PATH_NAMES), table.find("duration"))
+
+    def apply(self, table: Table, text: ListText, expected: Expected) -> None:
+        is_json = not table.separator
+        if is_json or table.find("audiofilepath") is not None:
+            table.roles["duration"] = table.find("duration")
+        if not is_json:  # NeMo reads no CSV, so other columns of times mean what they say.
+            return
+        offset = table.find("offset")
+        table.roles |= {"path": table.find(*PATH_NAMES), "offset": offset, "end": None}
+        start = table.find("start", "starttime", "begin", "begintime", "onset")
+        if table.header and offset is None and start is not None and not text.columns:
+            name = table.header[start]
+            warnings.warn(
+                f"{table.path} is a NeMo manifest with no offset, so each clip starts where its "
+                f"file does, and {name!r} is ignored. To confirm that, pass it as "
+                "mpdata.ListFile(path, columns={'offset': None}). To start there instead, "
+                f"pass columns={{'offset': {name!r}}}.",
+                stacklevel=2,
+            )
