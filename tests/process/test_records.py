@@ -115,3 +115,13 @@ def test_a_temporary_folder_that_cannot_be_written_gives_a_table_or_a_clear_erro
     """
     output = script(tmp_path, source).stdout
     assert "('a', 1)" in output or "TMPDIR" in output
+
+
+def test_a_text_column_gives_a_mask_for_one_value_and_a_bool_for_a_sequence():
+    records = Records([("é", b"x"), ("", b"y"), ("é", b"y")])
+    names, codes = records.column(0), records.column(1)
+    assert (names == "é").tolist() == [True, False, True]
+    assert (names != "é").tolist() == [False, True, False]
+    assert ((codes == b"y") & (names != "")).tolist() == [False, False, True]
+    assert (names == ["é", "", "é"]) is True and (names != ["é", "", "é"]) is False
+    assert (names == ["é"]) is False and (names != ["é"]) is True

@@ -19,7 +19,7 @@ NAMES = {
     role: names.split()
     for role, names in {
         "path": "audiofilepath path filepath audiopath wavpath audiofile wavfile wavfilename "
-        "filename file audio wav clip id",
+        "filename slicefilename file audio wav clip id",
         "id": "id uttid utteranceid utt",
         "speaker": "speaker speakerid speakername spk spkid clientid",
         "text": "text sentence transcript transcription",

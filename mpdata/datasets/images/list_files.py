@@ -23,7 +23,9 @@ ADD_HEADER = (
     "those names in their order, as in mpdata.ListFile(path, columns=['path', 'pid', 'camid'])."
 )
 _DIGITS = re.compile(r"\s*[+-]?[0-9]{1,40}\s*")
-_LOST = re.compile(r"#?N/A|<?NA>?|NaN|nan|NULL|null|None|-?inf|#[A-Z/0]+[!?]|\d([.,]\d+)?[eE]\+\d+")
+_LOST = re.compile(
+    r"#?N/A|n/a|<?NA>?|NaN|nan|NULL|null|None|-?inf|#[A-Z/0]+[!?]|\d([.,]\d+)?[eE]\+\d+"
+)
 _LEADING_PID = re.compile(r"(?:.*[/\\])?([0-9]{1,18})_[^/\\]*")
 
 

@@ -112,7 +112,11 @@ class _Parser:
         # A few missing files must not decide, nor a title that happens to split.
         clear = len(separator) == 1 and 2 * agreeing > len(sample)
         as_stated = sum(len(cells) == self.width for cells in rows)
-        return found, named, as_stated, clear, agreeing
+        # In "1 a.wav b.wav", the name that ends first is not "1 a.wav".
+        absent = sum(
+            self._has_suffix(cells[:1]) and not self.exists(cells[0]) for cells in rows if found
+        )
+        return found, named, -absent * (len(separator) > 1), as_stated, clear, agreeing
 
     def _split(self, separator: str, lines: list[str], strict: bool) -> list[Row]:
         cut: Iterable[Row]
@@ -177,7 +181,10 @@ class _Parser:
         above, first = top[start - 1], top[start]
         over_numbers = [a for a, b in zip(above, first, strict=False) if NUMBER.fullmatch(b)]
         if len(above) == len(first) and any(over_numbers) and not any(map(NUMBER.fullmatch, above)):
-            return above, rows[start:]
+            # A row of units has gaps or signs, and must not displace the names above it.
+            is_units = start > 1 and not all(map(plain_name, above))
+            at = start - 2 if is_units and _are_names(top[start - 2], len(first)) else start - 1
+            return top[at], rows[at + 1 :]
         if sum(map(bool, first)) > 1 and all(sum(map(bool, cells)) == 1 for cells in top[:start]):
             lines = ", ".join(str(number) for number, _ in rows[:start])
             warnings.warn(
@@ -193,6 +200,10 @@ class _Parser:
             problem = f"it has {len(cells)} fields, but the header has {len(header)}."
             raise line_error(self.path, number, f"{problem} Quote any value that holds {what}.")
         return number, (cells + [""] * len(header))[: len(header)]
+
+
+def _are_names(cells: list[str], width: int) -> bool:
+    return len(cells) == width and all(map(plain_name, cells))
 
 
 def _mark_padded(cells: list[str], lines: list[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """fairseq's wav2vec manifest: the audio's folder, then a path and a sample count on each line."""
 
+import os
 import posixpath
 import re
 
@@ -8,7 +9,8 @@ from mpdata.formats.lists.dialect import DIALECTS, Dialect, Expected, Table, fir
 from mpdata.formats.lists.text import ListText
 
 SEPARATORS = "\t,;| "
-ROW = re.compile(r'"?([^\t"]*[^\s",;|])"?([\t,;| ]) ?"?\d+"?')
+# The count is not used, so it may be in any form that a spreadsheet gives a number.
+ROW = re.compile(r'"?([^\t"]*?[^\s",;|])"?[\t,;| ] ?"?\d[\d.,\sEe+]{0,20}"?')
 
 
 @DIALECTS.register
@@ -17,14 +19,17 @@ class Fairseq(Dialect):
 
     def recognises(self, text: ListText, expected: Expected) -> bool:
         first, *rest = [line.strip(SEPARATORS) for line in first_lines(text)] or [""]
-        rows = [ROW.fullmatch(line) for line in rest]
-        folder = _folder(first)
-        if not most(rows) or "\t" in first or expected.is_file(folder):
+        rows, folder = [ROW.fullmatch(line) for line in rest], _folder(first)
+        if not folder or "\t" in first or expected.is_file(folder):
             return False
-        if any(row and expected.exists(posixpath.join(folder, row[1])) for row in rows):
+        names = [row[1] if row else line for row, line in zip(rows, rest, strict=True)]
+        # An absolute name is found under any folder, so it says nothing about the first line.
+        relative = (name for name in names if not os.path.isabs(name))
+        if any(expected.exists(posixpath.join(folder, name)) for name in relative):
             return True
         # The audio has moved since the manifest was written.
-        return "/" in folder and most(row and row[2] == "\t" for row in rows)
+        counted = [re.fullmatch(r"[^\t]+\t[0-9]+", line) for line in rest]
+        return "/" in folder and most(counted) and bool(counted[0])
 
     def read(self, text: ListText, expected: Expected) -> Table:
         first = first_lines(text)[0]

@@ -13,6 +13,7 @@ class GptSovits(Schema):
     def recognises(self, table: Table, expected: Expected) -> bool:
         return (
             table.has_width(4)
+            and table.separator != " "
             and most(str(cell).lower() in LANGUAGES for cell in table.column(2, SAMPLE))
             and any(map(expected.is_file, table.column(0, SAMPLE)))
         )

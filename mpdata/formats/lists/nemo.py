@@ -2,7 +2,7 @@
 
 import warnings
 
-from mpdata.formats.lists.dialect import SCHEMAS, Expected, Schema, Table
+from mpdata.formats.lists.dialect import SAMPLE, SCHEMAS, Expected, Schema, Table
 from mpdata.formats.lists.text import ListText
 
 PATH_NAMES = ("audiofilepath", "audiofilename")
@@ -11,7 +11,10 @@ PATH_NAMES = ("audiofilepath", "audiofilename")
 @SCHEMAS.register
 class Nemo(Schema):
     def recognises(self, table: Table, expected: Expected) -> bool:
-        return None not in (table.find(*PATH_NAMES), table.find("duration"))
+        at = table.find(*PATH_NAMES)
+        if at is None or table.find("duration") is None:
+            return False
+        return any(map(expected.is_file, table.column(at, SAMPLE)))
 
     def apply(self, table: Table, text: ListText, expected: Expected) -> None:
         is_json = not table.separator

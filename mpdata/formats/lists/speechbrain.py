@@ -14,14 +14,13 @@ from mpdata.formats.lists.dialect import (
     Expected,
     Schema,
     Table,
-    first_lines,
     plain_name,
 )
 from mpdata.formats.lists.json_rows import json_text, table_of
 from mpdata.formats.lists.text import ListText
 from mpdata.formats.lists.unnamed import path_column
 
-KEYED = re.compile(r'\{\s*"[^"]*"\s*:\s*\{')
+KEYED = re.compile(r'\s*\{\s*"[^"]*"\s*:\s*\{')
 # A recipe fills in {data_root} or $data_root. Here the path starts from the root instead.
 PLACEHOLDER = re.compile(r"^(\{\w+\}|\$[\w.]+)[/\\]+")
 
@@ -31,10 +30,10 @@ class KeyedJson(Dialect):
     media = "audio"
 
     def recognises(self, text: ListText, expected: Expected) -> bool:
-        if not KEYED.match("".join(first_lines(text)[:4])):
+        if not KEYED.match(whole := json_text(text)):
             return False
         try:
-            return all(isinstance(row, dict) for row in json.loads(json_text(text)).values())
+            return all(isinstance(row, dict) for row in json.loads(whole).values())
         except (ValueError, RecursionError):
             return False
 
@@ -77,7 +76,7 @@ class SpeechBrain(Schema):
     def apply(self, table: Table, text: ListText, expected: Expected) -> None:
         at, header = _audio_column(table, text, expected), table.header or []
         table.roles["path"] = at
-        if (words := table.find("text", "wrd", "words")) is not None:
+        if (words := table.find("text", "wrd", "words")) not in (None, at):
             table.roles["text"] = words
         if f"{header[at]}.start" in header and f"{header[at]}.stop" in header:
             start, stop = (header.index(f"{header[at]}.{part}") for part in ("start", "stop"))
@@ -109,7 +108,7 @@ def _counts_samples(table: Table) -> bool:
     columns = (table.column(at, SAMPLE) for at in places if at is not None)
     for cells in zip(*columns, strict=True):
         try:
-            start, stop, seconds = (float(str(cell).replace(",", ".")) for cell in cells)
+            start, stop, seconds = (float("".join(str(c).split()).replace(",", ".")) for c in cells)
         except ValueError:
             continue
         in_milliseconds = abs(stop - start - 1000 * seconds) <= 10

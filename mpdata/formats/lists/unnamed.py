@@ -8,7 +8,7 @@ from mpdata.errors import line_error
 from mpdata.formats.lists.dialect import NUMBER, SAMPLE, Expected, Table, most
 
 # A space, the end of a sentence, or a run that is too long for a name in a script without spaces.
-SPEECH = re.compile(r" |[.!?。！？，、…]$|[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{6}")
+SPEECH = re.compile(r"\s|[.!?。！？，、…]$|[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{6}")
 FILE_NAME = re.compile(r"\.(npy|npz|pt|txt|lab|json|textgrid)$", re.I)
 ENOUGH_ROWS = 20  # In a list of this many, some speaker speaks twice.
 

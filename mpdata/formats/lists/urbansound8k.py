@@ -17,7 +17,11 @@ class UrbanSound8K(Schema):
         table.roles |= {"path": name, "offset": None, "end": None}
         if name is not None and fold is not None:
             in_folds = (
-                lambda row, top=top: row[name] and f"{top}fold{row[fold]}/{row[name]}"
+                lambda row, top=top: row[name] and f"{top}fold{_whole(row[fold])}/{row[name]}"
                 for top in ABOVE_FOLDS
             )
             table.locate(expected, lambda row: row[name], *in_folds)
+
+
+def _whole(fold: object) -> str:
+    return str(fold).removesuffix(".0")  # pandas writes a column with a gap as floats.

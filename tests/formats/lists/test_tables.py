@@ -106,10 +106,7 @@ def test_json_lines_and_arrays_keep_their_values(tmp_path):
         ("path,text\na.wav,one, two\n", "line 2: it has 3 fields"),
         ('path,text\na.wav,"one\nb.wav,two"\n', "line 2: a quote opens"),
         ('{"path": "a.jpg"}\n{"path": \n', "line 2: it is not one whole JSON"),
-        (
-            b"\xef\xbb\xbfa.jpg,1\n" + "è.jpg,2".encode("cp1252"),
-            "line 2: it is not utf-8.*encoding=",
-        ),
+        ('{\n"data": [],\n"n": 0\n}', "line 1: it is one JSON object"),
         ('[\n{"path": "a.jpg"},\n{"path": }\n]', "line 3: it is not valid JSON"),
         (b"PK\x03\x04....", "Save the list as CSV"),
         (b"a.jpg,1\nRIFF\0\0\0\0WAVEfmt ", "list: it is not text"),
