@@ -32,7 +32,7 @@ class Resolved:
     path: str
     files: list[str] = field(default_factory=list)
     hidden: int = 0  # The hidden files and folders that were left out.
-    errors: list[ReadError] = field(default_factory=list)  # For folders that cannot be listed.
+    errors: list[ReadError] = field(default_factory=list)  # Of folders and archives.
     storage: Storage | None = None  # Without it, archives among the files stay closed.
 
     def add_folder(self, storage: Storage, folder: str, label: str = "") -> None:
@@ -53,7 +53,10 @@ class Resolved:
             storage.mount_all(map(paths.as_prefix, archives))
             self.files = [file for file in self.files if not storage.is_archive(file)]
             for archive in archives:
-                self.add_folder(storage, archive)
+                try:
+                    self.add_folder(storage, archive)
+                except ReadError as error:
+                    self.errors.append(error)
 
     def having(self, suffixes: tuple[str, ...]) -> list[str]:
         """The files that end in one of the suffixes, in natural order."""

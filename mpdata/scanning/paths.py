@@ -1,7 +1,6 @@
-"""From folders, globs, zips and lists to the datasets that read them."""
+"""From folders, globs, archives and lists to the datasets that read them."""
 
 import contextlib
-import dataclasses
 import os
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -30,6 +29,7 @@ from mpdata.formats.images.reader import ImageReader
 from mpdata.formats.lists.dialect import is_list
 from mpdata.formats.lists.list_file import ListFile
 from mpdata.formats.lists.text import ListText
+from mpdata.process.kinds import hdf5
 from mpdata.report.scan.result import ScanReport
 from mpdata.scanning.list_files import names_images, read_good_lines
 from mpdata.scanning.tasks import Ids, Tasks
@@ -62,7 +62,7 @@ class PathScan:
     ) -> None:
         self.root, self.tasks, self.report, self.storage = root, tasks, report, storage
         self.entries: list[Entry] = []
-        self.images: dict[str | None, list[tuple[str, Ids]]] = {}  # By the root that they need.
+        self.images: list[tuple[str, Ids]] = []
         self.has_list = False
 
     def run(self, names: Sequence[Named], threads: Threads) -> None:
@@ -96,28 +96,30 @@ class PathScan:
             others = f", only: {', '.join(report.passed_over)}" if report.passed_over else ""
             raise ArgumentError(
                 f"There are no audio files or images in {report.source}{others}\n"
-                "Give a list, a zip or an array file by its own name."
+                "Give a list, an archive or an array file by its own name."
             )
-        for root, images in self.images.items():
-            rows = [(path, 0) for path, _ in images]
-            dataset = ImageListDataset(
-                rows, root=root, check_files=False, storage_options=self.storage.options
-            )
-            self.tasks.add(dataset, [ids for _, ids in images])
+        if self.images:
+            dataset = ImageListDataset([(path, 0) for path, _ in self.images], check_files=False)
+            dataset._mpdata_storage = self.storage  # It has read the archives' directories.
+            self.tasks.add(dataset, [ids for _, ids in self.images])
         self._build_audio(threads)
 
-    def _add_folder(self, found: Resolved, archive: str | None = None) -> None:
+    def _add_folder(self, found: Resolved) -> None:
         """Take from a folder, glob or archive what the datasets would."""
+        media = (*suffixes_of([*AUDIO_DECODERS, *IMAGE_DECODERS]), *hdf5.SUFFIXES, "wav.scp")
+        if not any(file.lower().endswith(media) for file in found.files):
+            found.open_archives()
         self.report.errors += [Problem(e.path or found.path, e.reason) for e in found.errors]
-        found.errors, pictures, clips = [], found.having(suffixes_of(IMAGE_DECODERS)), []
+        found.errors, found.storage = [], None
+        pictures, clips = found.having(suffixes_of(IMAGE_DECODERS)), []
         with contextlib.suppress(RecordError):  # It has no clips.
-            clips = clip_files(dataclasses.replace(found, storage=None))
+            clips = clip_files(found)
         if clips and is_list(clips[0]):
             return self._add_list(clips[0])
         if pictures and clips and _is_array(clips[0]):  # Beside images, arrays are not audio.
             clips = []
         self.entries += map(Entry, clips)
-        self._add_images(zip(pictures, ids_in_paths(pictures), strict=True), archive)
+        self.images += zip(pictures, ids_in_paths(pictures), strict=True)
         self._pass_over(sorted(set(found.files) - {*clips, *pictures}))
         self.report.passed_over.update(["hidden"] * found.hidden)
         if pictures and found.kind == "folder":
@@ -127,17 +129,10 @@ class PathScan:
         name = path.lower()
         if is_list(path):
             self._add_list(path)
-        elif name.endswith(".zip"):
-            try:
-                self.storage.of(path).stamp(path)
-                self.storage.mount(path)
-            except Exception as error:
-                raise RecordError(f"it cannot be opened as a zip: {error}") from error
-            self._add_folder(resolve(self.storage, path), path)
         elif name.endswith(suffixes_of(AUDIO_DECODERS)) or _is_array(path):
             self.entries.append(Entry(path))
         elif name.endswith(suffixes_of(IMAGE_DECODERS)) or (is_alone and self._is_image(path)):
-            self._add_images([(path, ids_in_paths([path])[0])], None)
+            self.images.append((path, ids_in_paths([path])[0]))
         elif is_alone:  # Datasets go by content when they are given a file's name.
             self.entries.append(Entry(path))
         else:  # A shell has expanded a glob.
@@ -150,10 +145,6 @@ class PathScan:
 
     def _pass_over(self, paths: list[str]) -> None:
         self.report.passed_over.update(os.path.splitext(p)[1].lower() or "no suffix" for p in paths)
-
-    def _add_images(self, images: Iterable[tuple[str, Ids]], archive: str | None) -> None:
-        for image in images:
-            self.images.setdefault(archive, []).append(image)
 
     def _add_list(self, path: str, stated: ListFile | None = None) -> None:
         root, errors, self.has_list = self.root, self.report.errors, True
@@ -177,7 +168,7 @@ class PathScan:
         for line, file, pid, camid in zip(columns.lines, *values, strict=True):
             if file and isinstance(file, str):
                 ids = (None, None) if line in invalid else (pid, camid)
-                self._add_images([(file, ids)], place.path if place.is_archive else None)
+                self.images.append((file, ids))
 
     def _build_audio(self, threads: Threads) -> None:
         """Arrays state no rate and cannot be resampled, so they get a dataset of their own."""

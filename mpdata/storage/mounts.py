@@ -1,5 +1,6 @@
 """Which store holds a path."""
 
+import contextlib
 import functools
 import glob
 import os
@@ -8,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from mpdata.errors import unreadable
+from mpdata.errors import ReadError, unreadable
 from mpdata.process.locks import process_lock
 from mpdata.storage.local import LOCAL
 from mpdata.storage.paths import AnyPath, absolute, as_prefix, is_url
@@ -33,7 +34,7 @@ class Storage:
         cache: AnyPath | None = None,
     ) -> None:
         self.options, self.cache = dict(options or {}), cache
-        self._boundary = _boundary(tuple(STORES))
+        self._boundary = _boundary(*(suffix for kind in STORES for suffix in kind.suffixes))
         self._archives: dict[str, Store] = {}  # By prefix, for those that a suffix gives away.
         self._others: list[Store] = []  # The few that are found by trying each prefix.
         self._folders: set[str] = set()  # Real folders with a name like an archive's.
@@ -98,26 +99,33 @@ class Storage:
             raise unreadable(archive, error) from error
 
     def mount_all(self, paths: Iterable[str]) -> None:
-        """Mount the archives that these paths run through, many at once if they are remote."""
-        prefixes = dict.fromkeys(path[: self._archive_end(path)] for path in paths)
-        new = [prefix for prefix in prefixes if prefix and prefix not in self._archives]
-        if len(new) > 1 and any(self.of(prefix[:-1]).is_remote for prefix in new):
+        """Mount the remote archives that these paths run through, many at once.
+
+        One that cannot be read raises its error when it is used.
+        """
+
+        def try_to_mount(prefix: str) -> None:
+            with contextlib.suppress(ReadError):
+                self.of(prefix)
+
+        prefixes = dict.fromkeys(path[: self._archive_end(path)] for path in filter(is_url, paths))
+        if len(new := [each for each in prefixes if each and each not in self._archives]) > 1:
+            try_to_mount(new[0][:-1])  # The threads share the URL's store.
             with ThreadPoolExecutor(REMOTE_THREADS) as pool:
-                list(pool.map(self.of, new))
-        else:
-            list(map(self.of, new))
+                list(pool.map(try_to_mount, new))
 
     def glob(self, pattern: str) -> list[str]:
         """The files that match. Wildcards may come before an archive's name, in it, or after it."""
-        if not (end := self._archive_end(pattern := _with_separators(pattern))):
-            return [*self.of(absolute(pattern)).glob(pattern)]
-        head, tail = pattern[: end - 1], pattern[end:]
+        whole = absolute(pattern, glob.escape(os.getcwd()))
+        if not (end := self._archive_end(whole)):
+            return [*self.of(whole).glob(pattern)]
+        head, tail = whole[: end - 1], whole[end:]
         is_plain = glob.escape(head) == head
-        archives = [*filter(self.is_file, [absolute(head)])] if is_plain else self.glob(head)
+        archives = [*filter(self.is_file, [head])] if is_plain else self.glob(head)
         self.mount_all(prefixes := [*map(as_prefix, archives)])
         found = [file for each in prefixes for file in self.of(each).glob(glob.escape(each) + tail)]
         if not (is_plain and archives):  # Real folders may match too.
-            found += self.of(absolute(head)).glob(pattern)
+            found += self.of(head).glob(whole)
         return found
 
     def is_file(self, path: str) -> bool:
@@ -161,11 +169,7 @@ class Storage:
 
 
 @functools.cache
-def _boundary(kinds: tuple[Store, ...]) -> re.Pattern[str]:
+def _boundary(*suffixes: str) -> re.Pattern[str]:
     """Matches an archive's suffix and the separator after it."""
-    suffixes = "|".join(re.escape(suffix[1:]) for kind in kinds for suffix in kind.suffixes)
-    return re.compile(rf"\.(?i:{suffixes})[/{re.escape(os.sep)}]")
-
-
-def _with_separators(pattern: str) -> str:
-    return pattern if is_url(pattern) else pattern.replace("/", os.sep)
+    endings = "|".join(re.escape(suffix[1:]) for suffix in suffixes)
+    return re.compile(rf"\.(?i:{endings})[/{re.escape(os.sep)}]")

@@ -88,10 +88,8 @@ class Store(Protocol):
 
     def glob(self, pattern: str) -> Iterable[str]:
         """The files that match a pattern, in which ``**`` stands for any number of folders."""
-        folder = re.split(r"[*?[]", pattern)[0].rpartition("/")[0]
-        files = (file for file in self.list(folder) if isinstance(file, str))
-        files = (file for file in files if not is_hidden(file[len(folder) :]))
-        return (file for file in files if _matches(file.split("/"), pattern.split("/")))
+        files = self.list(fixed_folder(pattern))
+        return matching((file for file in files if isinstance(file, str)), pattern)
 
     def stamp(self, path: str) -> int:
         """A number that changes when the file does. An empty file is refused."""
@@ -148,6 +146,17 @@ def fill(file: BinaryIO, offset: int, array: np.ndarray) -> bool:
     while target and (count := file.readinto(target)):  # type: ignore[attr-defined]
         target = target[count:]
     return not target
+
+
+def fixed_folder(pattern: str) -> str:
+    """The folder that holds all matches of a pattern."""
+    return re.split(r"[*?[]", pattern)[0].rpartition("/")[0]
+
+
+def matching(files: Iterable[str], pattern: str) -> Iterable[str]:
+    """Those that match, and are not hidden below the pattern's ``fixed_folder``."""
+    start, parts = len(fixed_folder(pattern)), pattern.split("/")
+    return (f for f in files if _matches(f.split("/"), parts) and not is_hidden(f[start:]))
 
 
 def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:

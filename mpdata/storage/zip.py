@@ -1,132 +1,107 @@
-"""The members of a zip file, with paths such as ``/data/set.zip/folder/1.jpg``."""
+"""The members of a zip file."""
 
-import bisect
-import errno
-import os
+import collections
 import struct
 import zipfile
-import zlib
-from collections.abc import Iterator
-from typing import BinaryIO
+from collections.abc import Sequence
+from typing import BinaryIO, cast
 
-from mpdata.process.records.table import Records
-from mpdata.storage.local import LOCAL
-from mpdata.storage.paths import as_prefix
+import numpy as np
+
+from mpdata.storage.archive import ArchiveStore
+from mpdata.storage.directory import STORED, Member, Members, plain_name
 from mpdata.storage.store import STORES, Store
 
-# The fields of a ZipInfo that reading a member needs.
-FIELDS = ("header_offset", "compress_type", "compress_size", "file_size", "CRC", "flag_bits")
+# The start of a member's own header: the magic, then the sizes of its name and its extra field.
+HEADER, MAGIC = struct.Struct("<4s22xHH"), b"PK\x03\x04"
+END_MAGIC, TAIL = b"PK\x05\x06", 22 + 2**16  # The last record, and room for a comment after it.
+IS_ENCRYPTED, IS_UTF8 = 1, 0x800
+ENCRYPTED, DAMAGED = -1, -2
+NO_HEADER = "the zip is damaged where this file should begin"
 
 
 @STORES.register
-class ZipStore(Store):
-    """It keeps the zip's directory in a table that all workers share, and no open ``ZipFile``."""
+class ZipStore(ArchiveStore):
+    """It keeps no open ``ZipFile``."""
 
     suffixes = (".zip",)
-
-    def __init__(self, outer: Store = LOCAL, archive: str = "") -> None:
-        self._outer, self._archive, self.prefix = outer, archive, as_prefix(archive)
-        self._directory: tuple[int, Records] | None = None
+    noun = "zip"
+    refusals = {ENCRYPTED: "it is encrypted. Unpack the zip first.", DAMAGED: NO_HEADER}  # noqa: RUF012
 
     @classmethod
     def for_archive(cls, outer: Store, path: str) -> Store | None:
-        with outer.open(path) as file:
-            if not zipfile.is_zipfile(file):
-                return None
-        store = cls(outer, path)
-        store._read_directory()
-        return store
+        # zipfile.is_zipfile would take a failed read for a file of another kind.
+        store, size = cls(outer, path), outer.stat(path)[0]
+        tail = store.fetch_bytes(outer.stamp(path), max(0, size - TAIL), min(size, TAIL))
+        return store if END_MAGIC in tail else None
 
-    def list(self, folder: str) -> Iterator[str]:
-        # Not through abspath, which on Windows takes a name such as "aux.jpg" for a device.
-        names, start = self._read_directory()[1].column("name"), as_prefix(folder)
-        paths = (self.prefix + name.replace("/", self.prefix[-1]) for name in names)
-        return (path for path in paths if path.startswith(start))
+    def read_members(self, stamp: int) -> Members:
+        size = self.outer.stat(self.archive)[0]
+        with self.window(stamp, 0, size) as file, zipfile.ZipFile(file) as archive:
+            infos = archive.infolist()
+        offsets, members = self._data_offsets(infos, size, stamp), {}
+        spellings = {info.filename for info in infos}
+        # Of two with one name the last counts, unless only the other has that very spelling.
+        for info, offset in zip(infos, offsets, strict=True):
+            name, packed, method = plain_name(info.filename), info.compress_size, info.compress_type
+            if info.filename.endswith(("/", "\\")):
+                continue
+            if name != info.filename and name in spellings:
+                continue
+            if info.flag_bits & IS_ENCRYPTED:
+                method = ENCRYPTED
+            elif not 0 < offset <= size - packed or (method == STORED and packed != info.file_size):
+                offset, packed, method = 0, 0, DAMAGED
+            members[name] = offset, info.file_size, packed, method, info.CRC
+        return members
 
-    def is_folder(self, path: str) -> bool:
-        return as_prefix(path) == self.prefix or super().is_folder(path)  # The zip may be empty.
+    def unpack(self, packed: BinaryIO, member: Member) -> BinaryIO:
+        info = zipfile.ZipInfo()
+        _, info.file_size, info.compress_size, info.compress_type, info.CRC = member
+        # ZipFile.open returns this class too. It compares the checksum when it reaches the end.
+        return cast(BinaryIO, zipfile.ZipExtFile(packed, "r", info, None, True))
 
-    def stat(self, path: str) -> tuple[int, int]:
-        member = self._member(path)
-        return member.file_size, member.CRC
+    def _data_offsets(self, infos: Sequence[zipfile.ZipInfo], size: int, stamp: int) -> list[int]:
+        """Where each member's bytes begin, or 0 if its header is damaged.
 
-    def stamp(self, path: str) -> int:
-        """Every member has the stamp of the whole zip."""
-        stamp, members = self._read_directory()
-        self._find(members, path)
-        return stamp
+        Only a member's own header says how long it is, and reading them all would take a request
+        each. Members that leave equal room before the next one, and have equal flags and extra
+        sizes in the directory, were written alike. So one header is read for each such group.
+        """
+        order = sorted(range(len(infos)), key=lambda row: infos[row].header_offset)
+        ends = [*(infos[row].header_offset for row in order[1:]), size]
+        offsets, groups = [0] * len(infos), collections.defaultdict(list)
+        for row, end in zip(order, ends, strict=False):
+            info = infos[row]
+            if 0 <= info.header_offset <= size - HEADER.size:
+                name = info.orig_filename.encode("utf-8" if info.flag_bits & IS_UTF8 else "cp437")
+                offsets[row] = info.header_offset + HEADER.size + len(name)
+                room = end - offsets[row] - info.compress_size
+                groups[room, info.flag_bits, len(info.extra)].append(row)
 
-    def check(self, path: str, stamp: int | None) -> None:
-        self._outer.check(self._archive, stamp)
+        def extra_sizes(rows: Sequence[int]) -> list[int | None]:
+            starts = [infos[row].header_offset for row in rows]
+            headers = np.empty((len(rows), HEADER.size), np.uint8)
+            self.fetch(stamp, [*zip(starts, headers, strict=True)])
+            found = zip(rows, starts, map(_header_size, map(bytes, headers)), strict=True)
+            return [length and start + length - offsets[row] for row, start, length in found]
 
-    def open(self, path: str) -> BinaryIO:
-        return self._open(self._member(path))
-
-    def read(self, path: str, stamp: int | None, limit: int) -> bytes | None:
-        self.check(path, stamp)  # First, or a new zip would seem only to lack this member.
-        if (member := self._member(path)).file_size > limit:
-            return None
-        with self._open(member) as file:
-            return file.read(member.file_size)
-
-    def _open(self, member: zipfile.ZipInfo) -> BinaryIO:
-        if member.flag_bits & 1:
-            raise ValueError("it is encrypted. Unpack the zip first.")
-        file = self._outer.open(self._archive)
-        try:
-            file.seek(data_offset(file, member))
-            # ZipFile.open returns this class too. It decompresses, and compares the checksum.
-            return zipfile.ZipExtFile(file, "r", member, None, True)  # type: ignore[return-value]
-        except BaseException:
-            file.close()
-            raise
-
-    def _member(self, path: str) -> zipfile.ZipInfo:
-        members = self._read_directory()[1]
-        _, name, *values = members[self._find(members, path)]
-        member = zipfile.ZipInfo(name)
-        for field, value in zip(FIELDS, values, strict=True):
-            setattr(member, field, value)
-        return member
-
-    def _read_directory(self) -> tuple[int, Records]:
-        """The zip's stamp and its members, sorted by hash. Both are kept until the zip changes."""
-        stamp = self._outer.stamp(self._archive)
-        if self._directory is None or self._directory[0] != stamp:
-            with self._outer.open(self._archive) as file, zipfile.ZipFile(file) as archive:
-                files = [m for m in archive.infolist() if not m.filename.endswith(("/", "\\"))]
-            files.sort(key=lambda m: _plain_name(m.filename) == m.filename)  # The last one wins.
-            named = {_plain_name(member.filename): member for member in files}
-            rows = [(_hash(n), n, *(getattr(m, f) for f in FIELDS)) for n, m in named.items()]
-            self._directory = stamp, Records(sorted(rows), ("hash", "name", *FIELDS))
-        return self._directory
-
-    def _find(self, members: Records, path: str) -> int:
-        name = path[len(self.prefix) :].replace(os.sep, "/")
-        hashes = members.column("hash").data if members else ()  # An empty column has no type.
-        # Many tools store UTF-8 names without saying so, and zipfile then reads them as cp437.
-        for spelling in (name, name.encode(errors="surrogatepass").decode("cp437")):
-            key = _hash(spelling)
-            for row in range(bisect.bisect_left(hashes, key), bisect.bisect_right(hashes, key)):
-                if members.column("name").get(row) == spelling:
-                    return row
-        raise FileNotFoundError(errno.ENOENT, "no such file in the zip", path)
+        firsts = extra_sizes([rows[0] for rows in groups.values()])
+        for rows, first in zip(groups.values(), firsts, strict=True):
+            extras = extra_sizes(rows) if first is None else [first] * len(rows)
+            for row, extra in zip(rows, extras, strict=True):
+                offsets[row] = 0 if extra is None else offsets[row] + extra
+        return offsets
 
 
 def data_offset(file: BinaryIO, member: zipfile.ZipInfo) -> int:
     """Where a member's bytes begin. Its own header may be longer than the directory says."""
     file.seek(member.header_offset)
-    magic, name_size, extra_size = struct.unpack("<4s22xHH", file.read(30).ljust(30))
-    if magic != b"PK\x03\x04":
-        raise zipfile.BadZipFile("the zip is damaged where this file should begin")
-    return member.header_offset + 30 + name_size + extra_size
+    if (length := _header_size(file.read(HEADER.size).ljust(HEADER.size))) is None:
+        raise zipfile.BadZipFile(NO_HEADER)
+    return member.header_offset + length
 
 
-def _plain_name(stored: str) -> str:
-    """The name under which the member would be unpacked, which cannot lead out of the zip."""
-    parts = stored.replace("\\", "/").split("/")
-    return "/".join(part for part in parts if part not in ("", ".", ".."))
-
-
-def _hash(name: str) -> int:
-    return zlib.crc32(name.encode(errors="surrogatepass"))
+def _header_size(start: bytes) -> int | None:
+    magic, name_size, extra_size = HEADER.unpack(start)
+    return HEADER.size + name_size + extra_size if magic == MAGIC else None

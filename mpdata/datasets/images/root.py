@@ -24,13 +24,13 @@ class ImageRoot:
         self.is_given, self.storage = root is not None, storage or Storage()
         self.path = paths.physical(os.path.expanduser(root or ""), paths.as_prefix(os.getcwd()))
         self.prefix = paths.as_prefix(self.path)
-        if self.storage.is_file(self.path):
+        if not self.storage.is_folder(self.path):
+            if not self.storage.is_file(self.path):
+                raise unreadable(self.path, f"{MUST_BE}, and there is none")
             try:
-                self.storage.mount(self.path)
+                self.storage.mount(self.path)  # A zip is known by its content too.
             except ReadError as error:
                 raise unreadable(self.path, f"{MUST_BE} ({error.reason})") from error
-        elif not self.storage.is_folder(self.path):
-            raise unreadable(self.path, f"{MUST_BE}, and there is none")
         # Whether it is an archive, or a folder in one.
         self.is_archive = bool(self.storage.inside(self.path).suffixes)
 

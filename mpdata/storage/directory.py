@@ -1,0 +1,116 @@
+"""Where each member of an archive lies, in a table that all workers share."""
+
+import bisect
+import hashlib
+import itertools
+import os
+import pickle
+import warnings
+import zlib
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from mpdata.errors import MpdataError
+from mpdata.process.records.table import Records
+from mpdata.storage.paths import AnyPath
+
+# A cache file is a saved Records of a key, a name and the fields of Member. Its name holds this
+# number: raise it when the rows change, and older files are left alone.
+CACHE_FORMAT = 1
+STORED, NO_CRC = 0, -1
+ROW_BITS, ROW_MASK = 31, 2**31 - 1
+
+
+class Member(NamedTuple):
+    """One file in an archive."""
+
+    offset: int  # Where its bytes begin.
+    size: int
+    packed: int  # How many bytes it takes in the archive.
+    method: int  # STORED, a zip's number for a compression, or below 0 if it cannot be read.
+    crc: int
+
+
+# The fields of Member, as a plain tuple, for each name.
+Members = Mapping[str, tuple[int, ...]]
+
+
+class Directory:
+    """The members of an archive that has this ``stamp``, in the order of their names.
+
+    The column ``key`` is sorted apart from the others. Each value is a name's hash and its row.
+    """
+
+    def __init__(self, stamp: int, table: Records) -> None:
+        self.stamp, self._table = stamp, table
+        self.names = table.column("name")
+        self._keys = table.column("key").data
+        self._fields = [table.column(field).data for field in Member._fields]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Directory, (self.stamp, self._table)
+
+    def find(self, name: str) -> Member | None:
+        keys, key = self._keys, _hash(name)
+        at = bisect.bisect_left(keys, key << ROW_BITS)
+        while at < len(keys) and keys[at] >> ROW_BITS == key:
+            if self.names.get(row := keys[at] & ROW_MASK) == name:
+                return self.member(row)
+            at += 1
+        return None
+
+    def member(self, row: int) -> Member:
+        offset, size, packed, method, crc = self._fields
+        return Member(offset[row], size[row], packed[row], method[row], crc[row])
+
+    def rows_under(self, folder: str) -> range:
+        """The rows of the members in a folder, whose name is empty or ends in a slash."""
+        if not folder:
+            return range(len(self.names))
+        after = folder[:-1] + chr(ord("/") + 1)
+        return range(bisect.bisect_left(self.names, folder), bisect.bisect_left(self.names, after))
+
+
+def load_or_build(
+    path: str, stamp: int, cache: AnyPath | None, read_members: Callable[[], Members]
+) -> Directory:
+    """The directory of an archive, from the folder ``cache`` if that has it."""
+    if cache is None:
+        return Directory(stamp, _table(read_members()))
+    digest = hashlib.sha256(f"{stamp} {path}".encode(errors="surrogatepass")).hexdigest()[:32]
+    file = os.path.join(os.path.expanduser(cache), f"archive-{CACHE_FORMAT}-{digest}.records")
+    try:
+        # A copy, since a mapped file for each of thousands of shards would use up the descriptors.
+        return Directory(stamp, pickle.loads(pickle.dumps(Records.load(file))))
+    except MpdataError:  # It is absent or damaged.
+        table = _table(read_members())
+    try:
+        os.makedirs(os.path.dirname(file), exist_ok=True)
+        table.save(file)
+    except OSError as error:
+        warnings.warn(f"The index cache {file} was not saved: {error}", stacklevel=2)
+    return Directory(stamp, table)
+
+
+def plain_name(stored: str) -> str:
+    """The name under which a member would be unpacked, which cannot lead out of the archive."""
+    if "/" not in stored and "\\" not in stored:
+        return stored
+    parts = stored.replace("\\", "/").split("/")
+    return "/".join([part for part in parts if part not in ("", ".", "..")])
+
+
+def _table(members: Members) -> Records:
+    names, width = sorted(members), len(Member._fields)
+    values = itertools.chain.from_iterable(map(members.__getitem__, names))
+    fields = np.fromiter(values, np.int64, len(names) * width).reshape(-1, width).T
+    hashes = np.fromiter(map(_hash, names), np.int64, len(names))
+    keys = np.sort(hashes << ROW_BITS | np.arange(len(names)))
+    columns = dict(zip(Member._fields, fields, strict=True))
+    return Records.from_columns({"key": keys, "name": names, **columns})
+
+
+def _hash(name: str) -> int:
+    return zlib.crc32(name.encode("utf-8", "surrogatepass"))
