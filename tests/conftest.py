@@ -8,6 +8,7 @@ forkserver, or with ``--all-start-methods``. Mark a test of what differs under s
 
 import gc
 import multiprocessing
+import os
 import weakref
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from tests.helpers import PICKLING, START_METHODS, with_tmpfs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Its import would look for updates online.
 
 METHOD_FIXTURES = ("method", "start_method", "pickling_method")
 

@@ -6,6 +6,7 @@ slots. A slot starts with a busy byte, which the worker sets and the parent clea
 """
 
 import contextlib
+import ctypes
 import io
 import mmap
 import os
@@ -31,12 +32,19 @@ from mpdata.process.transfer import Reduced
 SMALL = 16 << 10
 FIRST_REGION = 16 << 20
 POPULATE_WRITE = 23
+LOOSEST_FIT = 4  # A slot is at most this many times as large as its tensor.
+# Slots that no recent batch has used are emptied, apart from a reserve: twice the largest recent
+# batch, or LEAST_RESERVE. More batches count as recent each time an emptied slot is needed again.
+RECENT_BATCHES, MOST_RECENT_BATCHES = 8, 128
+LEAST_RESERVE = 16 << 20
 
 
 class Slot:
     def __init__(self, region: mmap.mmap, region_start: int, start: int, size: int) -> None:
         self.region, self.region_start, self.start, self.size = region, region_start, start, size
         self.array: Callable[[], np.ndarray | None] = lambda: None
+        self.has_pages = False
+        self.last_batch = 0
 
     def is_free(self) -> bool:
         # A collate_fn may keep a stacked tensor, so the worker must have dropped it too.
@@ -52,6 +60,10 @@ class Sender:
         self._unsent: dict[int, Slot] = {}  # by the address of the data
         self._region: mmap.mmap | None = None
         self._region_start = self._used = 0
+        self._batches = 0
+        self._recent: list[int] = []  # the bytes in each recent batch
+        self._window = RECENT_BATCHES
+        self._peak = 0  # the largest batch since the heap was last trimmed
         self._owner = os.getpid(), threading.get_ident()
 
     def pack(self, batch: object) -> Reduced:
@@ -79,6 +91,7 @@ class Sender:
         except Exception as error:
             raise TransferError(_explain(batch, error)) from error
         places = [self._place(storage) for _, storage in storages.values()]
+        self._shrink(file.tell() + sum(storage.nbytes() for _, storage in storages.values()))
         return Reduced(receiving.receive, (self._channel, places, file.getvalue()))
 
     def _place(self, storage: torch.UntypedStorage) -> receiving.Place:
@@ -97,12 +110,17 @@ class Sender:
         # The user's threads and forked children may collate too, and would take the same slot.
         if size < SMALL or self._owner != (os.getpid(), threading.get_ident()):
             return None
-        slot = next((s for s in self._slots if s.size >= size and s.is_free()), None)
+        free = [s for s in self._slots if size <= s.size <= LOOSEST_FIT * size and s.is_free()]
+        slot = next((s for s in free if s.has_pages), None)
         if slot is None:
+            if free:
+                self._window = min(4 * self._window, MOST_RECENT_BATCHES)
             try:
-                slot = self._add_slot(size)
+                slot = free[0] if free else self._add_slot(size)
+                self._claim_pages(slot)
             except OSError:
                 return None
+        slot.last_batch = self._batches
         array = np.frombuffer(slot.region, np.uint8, size, slot.start + HEADER)
         slot.array = weakref.ref(array)
         raw = torch.from_numpy(array)
@@ -119,15 +137,43 @@ class Sender:
             length += -length % mmap.ALLOCATIONGRANULARITY
             self._region = self._file.map_part(self._region_start + last, length)
             self._region_start, self._used = self._region_start + last, 0
-        self._file.reserve(self._region_start + self._used, HEADER + size)
-        if sys.platform == "linux":  # one call in place of a fault for every page
-            with contextlib.suppress(OSError):
-                page = self._used - self._used % mmap.PAGESIZE
-                self._region.madvise(POPULATE_WRITE, page, self._used - page + HEADER + size)
+        self._file.reserve(self._region_start + self._used, HEADER)
         slot = Slot(self._region, self._region_start, self._used, size)
         self._used += HEADER + size
         self._slots = sorted([*self._slots, slot], key=lambda slot: slot.size)
         return slot
+
+    def _claim_pages(self, slot: Slot) -> None:
+        self._file.reserve(slot.region_start + slot.start, HEADER + slot.size)
+        if sys.platform == "linux":  # one call in place of a fault for every page
+            with contextlib.suppress(OSError):
+                page = slot.start - slot.start % mmap.PAGESIZE
+                slot.region.madvise(POPULATE_WRITE, page, slot.start - page + HEADER + slot.size)
+        slot.has_pages = True
+
+    def _shrink(self, batch_size: int) -> None:
+        """Give back the memory that only earlier, larger batches needed."""
+        self._batches += 1
+        self._recent = [*self._recent[1 - self._window :], batch_size]
+        self._peak = max(self._peak, batch_size)
+        reserve = max(LEAST_RESERVE, 2 * max(self._recent))
+        if self._peak > 2 * reserve:
+            self._peak = 0
+            _trim_heap()
+        for slot in self._slots:
+            is_idle = self._batches - slot.last_batch > self._window
+            if is_idle and slot.has_pages and slot.is_free():
+                reserve -= slot.size
+                if reserve < 0:
+                    start = slot.start + HEADER
+                    slot.has_pages = not receiving.give_back(slot.region, start, start + slot.size)
+
+
+def _trim_heap() -> None:
+    """A worker tells glibc to keep freed memory, which includes the items of a huge batch."""
+    if sys.platform == "linux":
+        with contextlib.suppress(AttributeError, OSError):  # another C library
+            ctypes.CDLL(None).malloc_trim(0)
 
 
 def is_plain(value: object) -> bool:

@@ -135,7 +135,8 @@ def test_views_within_a_batch_still_share_memory():
 
 
 def test_the_arguments_and_attributes_are_torchs():
-    assert inspect.signature(mpdata.DataLoader) == inspect.signature(data.DataLoader)
+    ours, torchs = (inspect.signature(m.DataLoader).parameters for m in (mpdata, data))
+    assert list(ours.values())[: len(torchs)] == list(torchs.values())
     dataset = Stream()
     loader = mpdata.DataLoader(dataset, num_workers=1, multiprocessing_context=PICKLING)
     list(loader)

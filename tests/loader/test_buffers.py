@@ -1,15 +1,20 @@
 """A batch that anything can still see is never overwritten."""
 
+import ctypes
+import functools
 import multiprocessing
+import operator
 import os
+import signal
 import sys
 
+import psutil
 import pytest
 import torch
 from torch.utils import data
 
 import mpdata
-from mpdata.loader import receiving
+from mpdata.loader import leases
 from tests.helpers import PICKLING, QUICK, needs_fork, script
 
 
@@ -37,7 +42,7 @@ def is_whole(values, number):
 @pytest.mark.spawn
 def test_buffers_are_used_again(start_method):
     assert len({batch.data_ptr() for batch in loader(start_method)}) <= 5
-    assert not receiving._leases
+    assert not any(lease.array() is not None for lease in leases.of_this_process().held)
 
 
 KEEPERS = {
@@ -174,3 +179,88 @@ def test_batches_go_through_the_pipe_when_there_is_no_room_for_a_buffer():
 
     batches = list(loader(worker_init_fn=limit_file_size))
     assert len(batches) == 40 and all(is_whole(batch, i) for i, batch in enumerate(batches))
+
+
+class Sized(Numbers):
+    """An item is a size, in 64 KB, and ``make_batch`` builds it from pieces on the heap."""
+
+    def __init__(self, sizes):
+        self.sizes, self.length = sizes, len(sizes)
+
+    def __getitem__(self, i):
+        return i, self.sizes[i]
+
+
+def make_batch(item):
+    number, size = item
+    return torch.stack([torch.full((8192,), number) for _ in range(size)])
+
+
+def sized(*sizes):
+    return loader(dataset=Sized(sizes), batch_size=None, collate_fn=make_batch)
+
+
+def megabytes_in_buffers():
+    links = [f"/proc/self/fd/{fd}" for fd in os.listdir("/proc/self/fd")]
+    files = [os.stat(link) for link in links if "memfd:mpdata" in os.path.realpath(link)]
+    return sum({file.st_ino: file.st_blocks for file in files}.values()) / 2048
+
+
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux can free part of one")
+
+
+@needs_linux
+def test_buffers_and_heap_shrink_after_a_huge_batch_and_can_grow_again():
+    before, others = megabytes_in_buffers(), set(psutil.Process().children())
+    batches = iter(sized(1, 1, 1, 1, 1600, *[1] * 20, 1600))
+    (worker,) = set(psutil.Process().children()) - others
+    next(batches)
+    heap = worker.memory_info().rss
+    kept = [batch for i, batch in zip(range(1, 21), batches, strict=False) if i in (3, 8, 9)]
+    assert megabytes_in_buffers() - before < 5
+    assert worker.memory_info().rss - heap < 30 << 20
+    assert all(is_whole(batch, i) for i, batch in enumerate(batches, 21))
+    assert all(map(is_whole, kept, (3, 8, 9)))
+
+
+@needs_linux
+@pytest.mark.parametrize("index", [0, 7])
+def test_a_small_tensor_that_outlives_its_pass_pins_only_itself(index):
+    before = megabytes_in_buffers()
+    kept = [b for i, b in enumerate(sized(1, 300, 300, 1, 1, 1, 1, 1, 300)) if i == index]
+    assert megabytes_in_buffers() - before < 1
+    assert is_whole(kept[0], index)
+
+
+@needs_fork
+def test_a_forked_child_keeps_its_batch_after_the_pass_has_ended():
+    context = multiprocessing.get_context("fork")
+    held, go, results = list(loader(dataset=Numbers(3))), context.Event(), context.SimpleQueue()
+
+    def look():
+        held.pop()
+        go.wait()
+        results.put(is_whole(held[1], 1))
+
+    child = context.Process(target=look)
+    child.start()
+    del held[1]
+    list(loader(dataset=Numbers(2)))
+    go.set()
+    assert results.get()
+    child.join()
+    assert is_whole(held[1], 2)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs the C library's kill")
+def test_ctrl_c_while_a_batch_is_dropped_is_raised():
+    batches = iter(loader())
+    held = [next(batches)]
+    ctrl_c = functools.partial(ctypes.CDLL(None).kill, os.getpid(), int(signal.SIGINT))
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):  # No Python code runs between the two calls.
+            list(map(operator.methodcaller("__call__"), [ctrl_c, held.clear]))
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert all(is_whole(batch, i) for i, batch in enumerate(batches, 1))

@@ -5,8 +5,25 @@ from typing import Any
 
 from mpdata.process.kinds import KINDS, HandleKind
 
+# The call that opens each class that users do not call themselves.
+CALLS = {
+    "av.InputContainer": "av.open, path",
+    "osgeo.Dataset": "osgeo.gdal.Open, path",
+    "psycopg.Connection": "psycopg.connect, conninfo",
+    "psycopg2.connection": "psycopg2.connect, dsn",
+    "rasterio.DatasetReader": "rasterio.open, path",
+    "tables.File": "tables.open_file, path",
+    "torchcodec.VideoDecoder": "torchcodec.decoders.VideoDecoder, path",
+}
+
 
 class Recognised(HandleKind):
+    def advice(self, name: str) -> str:
+        if name not in self.classes:  # It is a subclass, which only its author knows how to open.
+            return "Open it with mpdata.lazy(opener, *args), so that each worker has one."
+        call = CALLS.get(name, f"{name}, path")
+        return f"Open it with mpdata.lazy({call}), so that each worker has one."
+
     def file_name(self, handle: Any, inner: list[object]) -> str | None:
         return "" if getattr(handle, "isOpened", lambda: True)() else None  # OpenCV has this.
 
@@ -53,7 +70,7 @@ _add("RecordIO file", "mxnet.recordio.MXIndexedRecordIO", pickles=True)
 _add("database", "shelve.open dbm.open plyvel.DB leveldb.LevelDB")
 _add(
     "database connection",
-    "psycopg2.connect",
+    "psycopg.connect psycopg2.connect",
     "psycopg.Connection psycopg2.connection",
     seeks=False,
     tracks_changes=True,
