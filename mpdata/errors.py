@@ -4,22 +4,43 @@ Each can be built from one string, because that is how torch rebuilds a worker's
 """
 
 import numbers
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 SHOWN = 5
 
 
-class Problem(NamedTuple):
-    """A bad or doubtful file or row. For a row, ``path`` is the list and ``line`` is set."""
+def without_secrets(text: str) -> str:
+    """The text, with no ``user:password@`` and no query in any of its URLs."""
+    if "://" not in text:
+        return text
+    text = re.sub(r"(?<=://)[^/?\s]*@", "", text)
+    # Outside the web a ? may be a wildcard. What ends the sentence or the quotation stays.
+    query = r"(?i)(https?://[^?\n]*|://[^?\n]*(?=\?\S*=))\?\S*[^\s'\"),.:;\]]"
+    return re.sub(query, r"\1", text)
 
+
+class _Problem(NamedTuple):
     path: str
     cause: str
     line: int | None = None
 
 
+class Problem(_Problem):
+    """A bad or doubtful file or row. For a row, ``path`` is the list and ``line`` is set."""
+
+    __slots__ = ()
+
+    def __new__(cls, path: str, cause: str, line: int | None = None) -> "Problem":
+        return super().__new__(cls, without_secrets(path), without_secrets(cause), line)
+
+
 class MpdataError(Exception):
-    """The base of every error that mpdata raises."""
+    """The base of every error that mpdata raises. None shows the credentials in a URL."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(without_secrets(a) if isinstance(a, str) else a for a in args))
 
 
 class ArgumentError(MpdataError, ValueError):
@@ -56,7 +77,8 @@ class ReadError(MpdataError, OSError):
 
     def __init__(self, message: str, path: str | None = None, reason: str = "") -> None:
         super().__init__(message)
-        self.path, self.reason = path, reason or message
+        self.path = without_secrets(path) if isinstance(path, str) else path
+        self.reason = without_secrets(reason or message)
 
 
 class TransferError(MpdataError):

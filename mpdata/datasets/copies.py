@@ -11,6 +11,7 @@ import numpy as np
 from mpdata.errors import ReadError
 from mpdata.process.records.table import Records
 from mpdata.storage.store import Store, is_same_size
+from mpdata.storage.streams import visiting
 
 T = TypeVar("T")
 
@@ -19,7 +20,12 @@ MOST_REMEMBERED = 200_000
 
 
 def fingerprint(store: Store, path: str, is_whole: bool = False) -> int:
-    """A hash of a path and some of its bytes. It tells a copy from new data of the same shape."""
+    """A hash of a path and some of its bytes. It tells a copy from new data of the same shape.
+
+    A remote file has none, since it would cost requests. Its version alone says if it is the same.
+    """
+    if store.is_remote:
+        return 0
     digest, size = hashlib.blake2b(os.fsencode(path), digest_size=7), store.stat(path)[0]
     if is_whole:
         with store.open(path) as file:
@@ -63,6 +69,9 @@ class Copies:
             has_same_header: Gets the new stamp, and reads the header again to compare it.
             key: Which array of the file that header is of.
         """
+        if store.is_remote:
+            with visiting():
+                return read(stamp)
         name = (path + key, stamp)
         judged, is_copy = self.judged.get(name, (stamp, True))
         try:

@@ -1,11 +1,12 @@
 """Read the headers of many files, with a progress bar and an optional cache."""
 
+import contextlib
 import contextvars
 import hashlib
 import json
 import os
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -18,12 +19,15 @@ from mpdata.errors import (
     RecordError,
     listing,
     unreadable,
+    without_secrets,
 )
 from mpdata.process.locks import process_lock
 from mpdata.process.records.table import Records
 from mpdata.storage.mounts import Storage
+from mpdata.storage.network import OUTAGE, Unreachable, map_at_once
 from mpdata.storage.paths import AnyPath
 from mpdata.storage.store import Store
+from mpdata.storage.streams import reading_header, visit
 
 T = TypeVar("T")
 
@@ -49,6 +53,15 @@ def progress(items: Iterable[T], label: str) -> Iterable[T]:
     return Bar(items, desc=label, unit="file", delay=QUIET_SECONDS, leave=False)
 
 
+def map_files(
+    storage: Storage, work: Callable[[str], T], paths: Sequence[str], label: str
+) -> Iterator[T]:
+    """``map`` with a progress bar. If any file is remote, many are worked on at once."""
+    if not any(storage.of(path).is_remote for path in paths if "://" in path):
+        return map(work, progress(paths, label))
+    return map_at_once(work, progress(paths, label))
+
+
 def attempt(read: Callable[[str], T], path: str) -> T | ReadError:
     """The result, or the error that names the file. Parsers raise many kinds on damaged input."""
     try:
@@ -72,7 +85,13 @@ class Indexer:
     fingerprints: list[int] = field(default_factory=list)  # Of the files that were read.
 
     def map(self, work: Callable[[str], T], paths: Sequence[str], label: str) -> Iterable[T]:
-        return map(work, progress(paths, label))
+        """A server that is down is an error, since it would make each file seem bad in turn."""
+        failures = 0
+        for result in map_files(self.storage, work, paths, label):
+            failures = failures + 1 if isinstance(result, Unreachable) else 0
+            if isinstance(result, Unreachable) and (not self.skip_bad or failures >= OUTAGE):
+                raise result
+            yield result
 
     def leave_out(self, sentence: str, problem: Problem) -> None:
         warnings.warn(f"{sentence}\nIt is left out.", stacklevel=4)
@@ -98,14 +117,23 @@ class Indexer:
 
         def read(path: str) -> list[T]:
             store = self.storage.of(path)
-            if path in known and _has_stamp(store, path, known[path][0]):
-                self.fingerprints.append(known[path][2])
-                return [row_type(*values) for values in json.loads(known[path][1])]
+            with reading_header() if store.is_remote else contextlib.nullcontext():
+                return read_from(store, path)
+
+        def read_from(store: Store, path: str) -> list[T]:
+            # A signature is left out, and may be renewed. The stamp tells apart the files whose
+            # URLs differ only in their queries.
+            plain = without_secrets(path)
+            name = path if plain == path else f"{plain} {store.stamp(path)}"
+            if name in known and _has_stamp(store, path, known[name][0]):
+                self.fingerprints.append(known[name][2])
+                text = _renamed(known[name][1], plain, path)
+                return [row_type(*values) for values in json.loads(text)]
             stamp, mark = store.stamp(path), fingerprint(store, path, reads_all)
             rows = probe(store, path)
             self.fingerprints.append(mark)
-            if file:
-                fresh[path] = (stamp, json.dumps(rows), mark)
+            if file and visit.failure is None:
+                fresh[name] = (stamp, _renamed(json.dumps(rows), path, plain), mark)
             return rows
 
         results = list(self.map(lambda path: attempt(read, path), paths, f"Indexing {label}"))
@@ -124,9 +152,15 @@ class Indexer:
             self.leave_out(sentence, problem)
 
 
+def _renamed(rows: str, old: str, new: str) -> str:
+    return rows if old == new else rows.replace(json.dumps(old), json.dumps(new))
+
+
 def _has_stamp(store: Store, path: str, stamp: int) -> bool:
     try:
         store.check(path, stamp)
+    except Unreachable:
+        raise
     except ReadError:
         return False
     return True
@@ -135,6 +169,7 @@ def _has_stamp(store: Store, path: str, stamp: int) -> bool:
 def _cache_file(cache: object, label: str, paths: Sequence[str]) -> str:
     if not isinstance(cache, str | os.PathLike) or os.path.isfile(cache):
         raise ArgumentError(f"cache must be a folder, not {cache!r}.")
+    paths = list(map(without_secrets, paths))
     shared = os.path.commonprefix([min(paths), max(paths)])  # noqa: RUF071 (drives may differ)
     folder = os.path.dirname(shared)
     digest = hashlib.sha256(json.dumps([label, folder]).encode()).hexdigest()[:16]

@@ -31,7 +31,8 @@ def is_copy_of_opened(handle: object) -> bool | None:
         store, path, stamp, mark = object.__getattribute__(handle, "_mpdata_opened")
         if (now := store.stamp(path)) == stamp:
             return None
-        return is_same_size(now, stamp) and fingerprint(store, path) == mark
+        is_alike = not store.is_remote and is_same_size(now, stamp)
+        return is_alike and fingerprint(store, path) == mark
     except (AttributeError, FileNotFoundError):  # A deleted file keeps its content while open.
         return None
     except OSError:

@@ -211,3 +211,11 @@ def awaited_worker(batches: Any) -> tuple[int, int] | None:
         return worker, batches._workers[worker].pid
     except (AttributeError, LookupError):
         return None
+
+
+def options_in_url(file_system: Any, url: str) -> dict[str, Any]:
+    """The arguments that a URL gives a file system of fsspec's, such as an FTP host.
+
+    The public ``url_to_fs`` would also make the file system, on fsspec's own event loop.
+    """
+    return dict(file_system._get_kwargs_from_urls(url))

@@ -1,10 +1,17 @@
-"""Paths as text. A path is either local or a URL such as ``scheme://folder/file``."""
+"""Paths as text. A path is either local or a URL such as ``scheme://folder/file``.
 
+In the normal form of a URL, its ``user:password`` and its query are packed in front of the host:
+``https://~cGFja2Vk@host/a.wav``. The path then ends in its suffix, and the files of a folder or an
+archive inherit them. ``errors.without_secrets`` takes that part out for display.
+"""
+
+import base64
 import os
 import posixpath
 import re
 
 AnyPath = str | os.PathLike[str]
+WEB = ("http", "https")
 
 
 def is_url(path: str) -> bool:
@@ -12,7 +19,38 @@ def is_url(path: str) -> bool:
 
 
 def join(folder: str, name: str) -> str:
-    return name if is_url(name) else os.path.join(folder, name)
+    if is_url(name):
+        return _packed(name)
+    path = os.path.join(_packed(folder) if is_url(folder) else folder, name)
+    return _packed(path) if is_url(path) else path
+
+
+def split_url(url: str) -> tuple[str, str, str, str]:
+    """The scheme, the ``user:password``, the host with the path, and the query, in either form."""
+    scheme, _, rest = url.partition("://")
+    place, _, query = rest.partition("?")
+    if scheme.lower() not in WEB and "=" not in query:  # Elsewhere, a lone ? is a wildcard.
+        place, query = rest, ""
+    host, slash, path = place.replace(os.sep, "/").partition("/")
+    user, _, host = host.rpartition("@")
+    if re.fullmatch(r"~(?:[\w-]{4})*[\w=-]{4}", user, re.ASCII):
+        user, _, inherited = os.fsdecode(base64.urlsafe_b64decode(user[1:])).partition("?")
+        query = query or inherited
+    return scheme.lower(), user, host + slash + path, query
+
+
+def _packed(url: str) -> str:
+    scheme, user, place, query = split_url(url)
+    if not user and not query:
+        return f"{scheme}://{place}"
+    return (
+        f"{scheme}://~{base64.urlsafe_b64encode(os.fsencode(f'{user}?{query}')).decode()}@{place}"
+    )
+
+
+def is_pattern(name: str) -> bool:
+    """Whether a name has a wildcard. A URL's query has none."""
+    return re.search(r"[*?[]", split_url(name)[2] if is_url(name) else name) is not None
 
 
 def absolute(name: AnyPath, folder: str = "") -> str:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mpdata.datasets.indexing import progress
+from mpdata.datasets.indexing import map_files
 from mpdata.errors import ArgumentError, ReadError, unreadable
 from mpdata.storage import paths
 from mpdata.storage.mounts import Storage
+from mpdata.storage.network import Refused, Unreachable
 
 # These stand in place of a stamp, which is never negative.
 MISSING, EMPTY, UNCHECKED = -1, -2, -3
@@ -43,11 +44,13 @@ class ImageRoot:
     def stamps(self, files: Sequence[str]) -> np.ndarray:
         """For each absolute path, its stamp, ``MISSING`` or ``EMPTY``."""
         self.storage.mount_all(files)
-        return np.fromiter(map(self._stamp, progress(files, "Checking images")), np.int64)
+        return np.fromiter(map_files(self.storage, self._stamp, files, "Checking images"), np.int64)
 
     def _stamp(self, path: str) -> int:
         try:
             return self.storage.of(path).stamp(path)
+        except (Refused, Unreachable):  # These do not show that it is missing.
+            raise
         except ReadError:  # An empty file is refused when it is read, where on_error applies.
             return EMPTY if self.storage.is_file(path) else MISSING
         except (OSError, ValueError):
