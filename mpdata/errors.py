@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 SHOWN = 5
+IN_MEMORY = "the source"  # It stands for the path of a list where rows were given instead.
 
 
 def without_secrets(text: str) -> str:
@@ -94,9 +95,14 @@ def unreadable(path: str, cause: object) -> ReadError:
     return ReadError(f"Cannot read {path}: {reason}", path, reason)
 
 
+def line_of(path: str, line: int) -> str:
+    """A line of a list, or a row of those in memory, as a message names it."""
+    return f"row {line} of the source" if path == IN_MEMORY else f"{path}, line {line}"
+
+
 def line_error(path: str, line: int, cause: str, can_skip: bool = True) -> RecordError:
     """The error for a line of a list. Pass ``can_skip=False`` if all lines share the fault."""
-    return RecordError(f"{path}, line {line}: {cause}", [Problem(path, cause, line)], can_skip)
+    return RecordError(f"{line_of(path, line)}: {cause}", [Problem(path, cause, line)], can_skip)
 
 
 def listing(headline: str, problems: Sequence[str], fix: str) -> str:

@@ -1,18 +1,23 @@
 """What the built-in datasets share: indexing, bad samples, transforms and output."""
 
+import copy
 import operator
 import random
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, TypeVar
 
 import numpy as np
 import torch
 
 from mpdata.datasets import seeds
 from mpdata.datasets.base import LazyFileDataset
+from mpdata.datasets.columns import LABEL, ItemColumns, WithLabel, selected, take
 from mpdata.errors import ArgumentError, ReadError, one_of
 from mpdata.formats.drawing import counted, escape, fragment
+from mpdata.process.records.table import Records
+
+Self = TypeVar("Self", bound="BuiltinDataset")
 
 MAX_REPLACEMENTS = 50
 # With on_error="replace", reading stops once over half of a sample of the items is bad.
@@ -33,6 +38,8 @@ class BuiltinDataset(LazyFileDataset):
     # Not len(self): a user's subclass may show fewer items than it asks this class for.
     _item_count: int
     _mpdata_failures = 0  # The items that this process has replaced.
+    _mpdata_columns: ItemColumns | None = None  # None if neither fields nor label was given.
+    records: Records
 
     def __init__(
         self,
@@ -73,6 +80,47 @@ class BuiltinDataset(LazyFileDataset):
             raise IndexError(f"Index {position} is out of range for {self._item_count:,} items.")
         position %= self._item_count
         return self._finish_item(self._read_or_replace(position), position)
+
+    @WithLabel
+    def classes(self) -> list[Any] | None:
+        """The names of the classes. An item's ``label`` is a position in this list."""
+        return self._mpdata_columns and self._mpdata_columns.classes  # type: ignore[return-value]
+
+    @WithLabel
+    def targets(self) -> np.ndarray:
+        """Each item's label, found without reading any file."""
+        return self._mpdata_by_item(self.records.column(LABEL))
+
+    def select(self: Self, rows: Any) -> Self:
+        """A dataset of the same class over some of ``records``. No file is read.
+
+        Ids and ``classes`` stay as they are.
+
+        Args:
+            rows: A mask, such as ``dataset.records.column("fold") != 1``, or indices.
+        """
+        chosen = selected(rows, len(self.records))
+        for name, value in vars(self).items():
+            is_sequence = isinstance(value, list | np.ndarray | torch.Tensor) and name[0] != "_"
+            if is_sequence and getattr(value, "ndim", 1) and len(value) == len(self.records):
+                warnings.warn(
+                    f"select does not cut {type(self).__name__}.{name}, which has a value for each "
+                    "record. Cut it yourself, or keep it in a column with fields=.",
+                    stacklevel=2,
+                )
+        twin = copy.copy(self)
+        twin.records = take(self.records, chosen)
+        twin.paths = twin.records.column("path")
+        twin._mpdata_keep(chosen)
+        return twin
+
+    def _mpdata_keep(self, rows: np.ndarray) -> None:
+        """Cut all that goes with ``records``, which have been cut to these rows."""
+        raise NotImplementedError
+
+    def _mpdata_by_item(self, values: np.ndarray) -> np.ndarray:
+        """One value for each item, from one for each record."""
+        return values
 
     def __repr__(self) -> str:
         if not hasattr(self, "_item_count"):  # a debugger may ask before __init__ has finished

@@ -33,10 +33,11 @@ def clip_figure(waveform: drawing.Waveform, signal: Signal, samples: int, *notes
     return drawing.figure(waveform.svg(), name, facts, *notes)
 
 
-def image_figure(image: "Image", path: str, pid: object, camid: object) -> str:
+def image_figure(image: "Image", path: str, pid: object, camid: object, *notes: str) -> str:
     ids = [f"{name} {value}" for name, value in (("id", pid), ("cam", camid)) if value is not None]
     size = f"{image.width}×{image.height}"
-    return drawing.figure(drawing.thumbnail(image), os.path.basename(path), size, " · ".join(ids))
+    name = os.path.basename(path)
+    return drawing.figure(drawing.thumbnail(image), name, size, " · ".join(ids), *notes)
 
 
 def sheet(paths: Sequence[str], draw: Callable[[int], str], wide: bool) -> str:

@@ -46,6 +46,7 @@ class CheckTarget:
         self.workers: int = getattr(loader, "num_workers", 2)
         self.prefetch: int = getattr(loader, "prefetch_factor", None) or 2
         self.is_persistent = bool(getattr(loader, "persistent_workers", False))
+        self.reseeds = self.uses_mpdata_loader and bool(getattr(loader, "reseed", False))
         self.is_batched = self.batch_sampler is not None
         self.methods = _methods(start_methods, getattr(loader, "multiprocessing_context", None))
         self.pickling = tuple(method for method in self.methods if method != "fork")

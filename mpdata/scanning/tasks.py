@@ -108,7 +108,8 @@ class Tasks:
         dataset = copy.copy(dataset)  # The copy has handles of its own, which ``close`` closes.
         self._datasets.append(dataset)
         if isinstance(dataset, ImageListDataset):
-            paths, ids = dataset.records.column("path"), ids or (r[1:3] for r in dataset.records)
+            paths = dataset.records.column("path")
+            ids = ids or map(dataset._mpdata_ids_of, range(len(paths)))
             self.images += (ImageTask(paths[n], dataset, n, pair) for n, pair in enumerate(ids))
         elif isinstance(dataset, AudioChunkDataset):
             speakers, texts = (dataset.records.column(name) for name in ("speaker", "text"))

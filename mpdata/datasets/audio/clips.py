@@ -6,20 +6,28 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from mpdata.datasets.audio.entries import Entry
 from mpdata.datasets.indexing import Indexer
-from mpdata.errors import ArgumentError, Problem, ReadError, RecordError, listing, unreadable
+from mpdata.errors import (
+    IN_MEMORY,
+    ArgumentError,
+    Problem,
+    ReadError,
+    RecordError,
+    listing,
+    unreadable,
+)
 from mpdata.formats.arrays.decoder import ARRAY_DECODERS, StoredArray, stored_arrays
 from mpdata.formats.arrays.reader import ArrayReader
 from mpdata.formats.audio.decoder import AudioReader, probe
 from mpdata.formats.decoder import suffixes_of
+from mpdata.formats.lists.dialect import Table
 from mpdata.formats.signals import Signal
 from mpdata.process.kinds import hdf5
-from mpdata.process.records.table import Records
 from mpdata.storage.paths import natural_order
 from mpdata.storage.store import Store
 
@@ -179,19 +187,39 @@ def find_clips(
     return clips
 
 
-def as_records(clips: list[Clip], lengths: list[int]) -> Records:
+def as_columns(clips: list[Clip], lengths: list[int]) -> dict[str, list[Any]]:
+    """The columns of ``records``."""
     listed = ("id", "speaker", "text", "normalized_text")
-    return Records.from_columns(
-        {
-            "path": [clip.signal.path for clip in clips],
-            "samples": lengths,
-            "channels": [clip.signal.channels for clip in clips],
-            "sample_rate": [clip.signal.rate for clip in clips],
-            "key": [clip.signal.key for clip in clips],
-            "offset": [clip.first for clip in clips],
-            **{name: [getattr(clip.entry, name) for clip in clips] for name in listed},
-        }
-    )
+    return {
+        "path": [clip.signal.path for clip in clips],
+        "samples": lengths,
+        "channels": [clip.signal.channels for clip in clips],
+        "sample_rate": [clip.signal.rate for clip in clips],
+        "key": [clip.signal.key for clip in clips],
+        "offset": [clip.first for clip in clips],
+        **{name: [getattr(clip.entry, name) for clip in clips] for name in listed},
+    }
+
+
+def is_records(table: Table) -> bool:
+    """Whether rows in memory are another audio dataset's ``records``."""
+    return table.path == IN_MEMORY and {"samples", "key", "offset"} <= set(table.header or ())
+
+
+def check_records(clips: list[Clip], lengths: list[int]) -> None:
+    """Refuse another dataset's ``records`` unless they are whole files, as the clips now are."""
+    table, _ = clips[0].entry.origin or (None, 0)
+    if table is None or not is_records(table):
+        return
+    for clip, length in zip(clips, lengths, strict=True):
+        _, at = clip.entry.origin or (None, 0)
+        row = dict(zip(table.header or (), table.rows[at], strict=True))
+        is_whole = not row["offset"] and row["samples"] in (clip.samples, length)
+        if not is_whole or (row["key"] or "") != clip.signal.key:
+            raise RecordError(
+                f"Row {at} of these records is only a part of {clip.signal.path}, or is "
+                "resampled. To take some of a dataset's clips, call its select()."
+            )
 
 
 def commonest(values: Iterable[T]) -> T:

@@ -2,28 +2,48 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
+from typing import Any, SupportsIndex, TypeVar
 
 import numpy as np
 
 from mpdata.datasets import display
 from mpdata.datasets.audio import clips as audio_clips
+from mpdata.datasets.audio.aligned import check_aligned, find_aligned
 from mpdata.datasets.audio.arguments import check_feature_arguments, check_pad_value, check_peak
 from mpdata.datasets.audio.features import LAYOUTS, Features, find_features
 from mpdata.datasets.audio.rows import AudioRows, find_entries
 from mpdata.datasets.audio.windows import Chunking, Windows
 from mpdata.datasets.builtin import BuiltinDataset
+from mpdata.datasets.class_folders import class_rows
+from mpdata.datasets.columns import Classes, ItemColumns, Names, refuse, take
 from mpdata.datasets.copies import Copies
 from mpdata.datasets.indexing import Indexer
+from mpdata.datasets.partners import Partners
 from mpdata.datasets.sources import Paths
-from mpdata.errors import ReadError, RecordError, listing, one_of, unreadable, whole_number
+from mpdata.datasets.tables import SourceColumns
+from mpdata.errors import (
+    ArgumentError,
+    ReadError,
+    RecordError,
+    listing,
+    one_of,
+    unreadable,
+    whole_number,
+)
+from mpdata.formats.audio.decoder import AUDIO_DECODERS
 from mpdata.formats.audio.resample import read_resampled, resampled_length
+from mpdata.formats.decoder import suffixes_of
 from mpdata.formats.drawing import Waveform, counted, duration
 from mpdata.formats.signals import Signal
 from mpdata.formats.spans import place_of, read_span
 from mpdata.process.records.table import Records, TextColumn
 from mpdata.storage.paths import AnyPath
+
+Self = TypeVar("Self", bound="AudioChunkDataset")
+KEYS = ("audio", "clip", "start", "length")
 
 
 class AudioChunkDataset(BuiltinDataset):
@@ -36,7 +56,8 @@ class AudioChunkDataset(BuiltinDataset):
 
     Args:
         source: A folder, a glob, an audio file, a list file, an npy file, an npz or HDF5 file
-            whose arrays are the clips, or an iterable of these.
+            whose arrays are the clips, an archive, a URL, or an iterable of these. Or rows: dicts,
+            ``(path, label)`` pairs, a DataFrame or a ``Records``.
         chunk_length: The samples in an item. None gives whole clips.
         root: The folder that relative audio paths, in a list or in ``source``, start from.
         stride: The step between windows. None gives one random chunk per clip.
@@ -56,6 +77,11 @@ class AudioChunkDataset(BuiltinDataset):
         feature_pad_value: What features are padded with.
         frame_tolerance: How far a file's frames may be from ``samples // hop_length``. By
             default 8, falling to 3 for the shortest clips.
+        aligned: For each key, a folder or a function from a clip's path to that of a file of the
+            same length. The item gets the same window of that file, with the same gain.
+        fields: Columns of the source to put in ``records`` and in each item.
+        label: The column that gives each item's ``label``. Names become positions in ``classes``.
+        classes: The names of the classes, in order. By default, those in the column, sorted.
         cache: A folder in which to keep the index, so that the next start is quick.
         transform: Maps the item to whatever you want.
         seed: Makes an item depend on the seed, the epoch and its index alone.
@@ -70,9 +96,11 @@ class AudioChunkDataset(BuiltinDataset):
         sample_rate: The rate of the items. None for arrays, unless it was given.
     """
 
+    _mpdata_aligned: Mapping[str, tuple[Records, TextColumn]] = MappingProxyType({})
+
     def __init__(
         self,
-        source: Paths | AudioRows,
+        source: Paths | Iterable[Any] | AudioRows,
         chunk_length: int | None = None,
         *,
         root: AnyPath | None = None,
@@ -92,6 +120,10 @@ class AudioChunkDataset(BuiltinDataset):
         feature_layout: str = "auto",
         feature_pad_value: float = 0,
         frame_tolerance: int | None = None,
+        aligned: Mapping[str, Partners] | None = None,
+        fields: Names = None,
+        label: str | None = None,
+        classes: Classes = None,
         cache: AnyPath | None = None,
         transform: Callable[[dict[str, Any]], Any] | None = None,
         seed: int | None = None,
@@ -121,10 +153,17 @@ class AudioChunkDataset(BuiltinDataset):
             else whole_number("channels", channels, minimum=0)
         )
 
+        keys = [*KEYS, *["features"] * (features is not None)]
+        aligned = check_aligned(aligned, keys)
+        columns = ItemColumns(fields, label, classes, [*keys, *aligned])
+        if join and columns.keys:
+            raise ArgumentError("join=True cannot go with fields or label: a chunk has many clips.")
+
         if isinstance(source, AudioRows):
             entries, indexer = source
             self._mpdata_storage = indexer.storage
         else:
+            self._mpdata_storage.cache = cache
             entries = find_entries(self._mpdata_storage, source, root)
             indexer = Indexer(self._mpdata_storage, cache, skip_bad=on_error == "replace")
         clips = audio_clips.find_clips(
@@ -142,6 +181,25 @@ class AudioChunkDataset(BuiltinDataset):
         self.sample_rate = audio_clips.common_rate(signals, sample_rate, resample)
         self._item_rate = rate = self.sample_rate or 0
         lengths = [resampled_length(c.samples, c.signal.rate or rate, rate) for c in clips]
+
+        audio_clips.check_records(clips, lengths)
+        table, problems = audio_clips.as_columns(clips, lengths), list[str]()
+        if columns.keys:
+            origins = [clip.entry.origin for clip in clips]
+            columns.extend(table, SourceColumns(indexer.storage, table["path"], origins), problems)
+            self._mpdata_columns = columns
+        partners = {
+            key: find_aligned(key, where, clips, rate * resample, indexer, problems)
+            for key, where in aligned.items()
+        }
+        refuse(problems)
+        for others in partners.values():
+            audio_clips.check_channels(others, self._channel_rule, chunk_length is not None)
+            check_pad_value("pad_value", pad_value, others)
+        self._mpdata_aligned = {
+            key: (Records(others, Signal._fields), _places(others))
+            for key, others in partners.items()
+        }
 
         self._feature_signals = None
         if features is not None:
@@ -161,12 +219,41 @@ class AudioChunkDataset(BuiltinDataset):
         self._clip_signals = Records(signals, Signal._fields)
         self._clip_spans = Records([(c.first, c.samples, c.gain(peak)) for c in clips])
         self._clip_places = _places(signals)
-        self._is_verbatim = peak is None and not any(
-            clip.first or clip.signal.rate not in (0, rate) for clip in clips
-        )
-        self.records = audio_clips.as_records(clips, lengths)
+        rates = {one.rate for each in (signals, *partners.values()) for one in each}
+        self._is_verbatim = peak is None and rates <= {0, rate} and not any(c.first for c in clips)
+        self.records = Records.from_columns(table)
         self.paths = self.records.column("path")
         self._cut(chunking)
+
+    @classmethod
+    def from_folder(cls: type[Self], root: AnyPath, *args: Any, **options: Any) -> Self:
+        """The clips of a folder that has one folder for each class, with ``label`` in each item.
+
+        Classes are numbered in sorted order. The other arguments are the constructor's.
+        """
+        rows, options = class_rows(root, suffixes_of(AUDIO_DECODERS), options)
+        return cls(rows, *args, **options)
+
+    def read(self, clip: SupportsIndex, start: int = 0, length: int | None = None) -> Any:
+        """Exactly these samples of a clip, as ``[channels, samples]``. Nothing is padded.
+
+        The rate, channels and gain are those of the items.
+
+        Args:
+            clip: An index into ``records``.
+            start: The first sample.
+            length: The number of samples. By default, the rest of the clip.
+        """
+        path, samples, *_ = self.records[operator.index(clip)]
+        start = whole_number("start", start, minimum=0)
+        stop = samples if length is None else start + whole_number("length", length, minimum=0)
+        if not start <= stop <= samples:
+            raise ArgumentError(
+                f"Clip {clip} ({path}) has {samples:,} samples, so start={start} and "
+                f"length={length} reach past its end."
+            )
+        values = self._read_clip(operator.index(clip) % len(self.records), start, stop)
+        return self._as_output(_padded(values, stop - start, 0))
 
     def set_chunk_length(self, chunk_length: int) -> None:
         """Cut the same clips to another length, which may change ``len()``.
@@ -175,6 +262,21 @@ class AudioChunkDataset(BuiltinDataset):
         """
         chunk_length = whole_number("chunk_length", chunk_length)
         self._cut(dataclasses.replace(self._windows.chunking, chunk_length=chunk_length))
+
+    def _mpdata_keep(self, rows: np.ndarray) -> None:
+        def kept(signals: Records) -> tuple[Records, TextColumn]:
+            signals = take(signals, rows)
+            return signals, _places(list(map(Signal._make, signals)))
+
+        self._clip_signals, self._clip_places = kept(self._clip_signals)
+        self._clip_spans = take(self._clip_spans, rows)
+        self._mpdata_aligned = {key: kept(one) for key, (one, _) in self._mpdata_aligned.items()}
+        if self._feature_signals is not None:
+            self._feature_signals, self._feature_places = kept(self._feature_signals)
+        self._cut(self._windows.chunking)
+
+    def _mpdata_by_item(self, values: np.ndarray) -> np.ndarray:
+        return self._windows.by_item(values)
 
     def _cut(self, chunking: Chunking) -> None:
         samples, features = np.asarray(self.records.column("samples")), self._feature_signals
@@ -214,14 +316,24 @@ class AudioChunkDataset(BuiltinDataset):
             last = min(first + frames, stored)
             values = self._read(self._feature_signals, self._feature_places, clip, first, last)
             item["features"] = _padded(values, frames, self._feature_pad)
+        for key, stored_as in self._mpdata_aligned.items():
+            parts = [self._read_clip(*piece, stored_as) for piece in pieces]
+            item[key] = _padded(np.concatenate(parts, axis=1), wanted, self._pad_value)
+        if self._mpdata_columns:
+            self._mpdata_columns.add_to(item, self.records, clip)
         return item
 
-    def _read_clip(self, clip: int, start: int, stop: int) -> np.ndarray:
-        signals, places, rule = self._clip_signals, self._clip_places, self._channel_rule
+    def _read_clip(
+        self, clip: int, start: int, stop: int, aligned: tuple[Records, TextColumn] | None = None
+    ) -> np.ndarray:
+        signals, places = aligned or (self._clip_signals, self._clip_places)
+        rule = self._channel_rule
         if self._is_verbatim:
             return audio_clips.pick_channels(self._read(signals, places, clip, start, stop), rule)
         first, samples, gain = self._clip_spans[clip]
         rate = signals.column("rate").item(clip)
+        if aligned and rate != self._clip_signals.column("rate").item(clip):
+            samples = signals.column("samples").item(clip)
 
         def read(start: int, stop: int) -> np.ndarray:
             values = self._read(signals, places, clip, first + start, first + stop)
@@ -282,7 +394,10 @@ class AudioChunkDataset(BuiltinDataset):
         waveform.add(0, self._mpdata_read_stored(signal, first, first + shown))
         part = f"the first {shown / samples:.1%} is drawn" if shown < samples else ""
         span = f"samples {first:,} to {first + samples:,}" if samples < signal.samples else ""
-        return display.clip_figure(waveform, signal, samples, span, part, text)
+        columns = self._mpdata_columns
+        caption = columns.caption(self.records, row) if columns else ""
+        text = "" if columns and "text" in columns.keys else text
+        return display.clip_figure(waveform, signal, samples, span, part, text, caption)
 
 
 def _places(signals: list[Signal]) -> TextColumn:

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+from mpdata.datasets.tables import Origin
+from mpdata.errors import line_of
+
 LATE_END = 0.5  # seconds by which a segment may overshoot its file, as in Kaldi
 
 
@@ -18,11 +21,12 @@ class Entry(NamedTuple):
     text: str = ""
     normalized_text: str = ""
     in_samples: bool = False  # True if offset and duration count samples instead of seconds
+    origin: Origin = None  # where its other columns are
 
     @property
     def where(self) -> str:
         """A note for the end of a message."""
-        return f" ({self.source}, line {self.line})" if self.source else ""
+        return f" ({line_of(self.source, self.line)})" if self.source else ""
 
     def span(self, samples: int, rate: int) -> tuple[int, int]:
         """Its first sample and their number, in a file of this length. Else a ``ValueError``."""

@@ -59,7 +59,7 @@ def read_entries(text: ListText, root: str) -> list[Entry]:
         texts = columns.get("text", [""] * len(names))
         columns["text"] = _read_transcripts(text, finder, columns["text_path"], texts)
     rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-    return [_entry(table.path, line, row) for line, row in zip(table.lines, rows, strict=True)]
+    return [_entry(table, at, row) for at, row in enumerate(rows)]
 
 
 def _roles(table: Table, text: ListText, expected: Expected) -> dict[str, int]:
@@ -126,7 +126,8 @@ def _read_transcripts(
     return texts
 
 
-def _entry(source: str, line: int, row: dict[str, Any]) -> Entry:
+def _entry(table: Table, at: int, row: dict[str, Any]) -> Entry:
+    source, line = table.path, table.lines[at]
     in_samples = any(row.get(role, "") != "" for role in SAMPLE_ROLES)
     if in_samples:
         offset, duration = _samples(row.get("start_sample"), row.get("end_sample"), source, line)
@@ -137,9 +138,8 @@ def _entry(source: str, line: int, row: dict[str, Any]) -> Entry:
             duration = _seconds(row.get("duration"), "the duration", source, line) or None
     name, speaker = (str(row.get(role, "")) for role in ("id", "speaker"))
     text, normalized = (as_written(row.get(role, "")) for role in ("text", "normalized_text"))
-    return Entry(
-        row["path"], source, line, offset, duration, name, speaker, text, normalized, in_samples
-    )
+    listed = name, speaker, text, normalized
+    return Entry(row["path"], source, line, offset, duration, *listed, in_samples, (table, at))
 
 
 def _samples(start: object, end: object, path: str, line: int) -> tuple[float, float | None]:

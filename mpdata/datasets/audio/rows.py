@@ -1,17 +1,19 @@
 """The files, and parts of files, that an audio source names. No audio is opened."""
 
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from mpdata.datasets.audio.clips import is_records
 from mpdata.datasets.audio.entries import Entry
 from mpdata.datasets.audio.list_files import read_entries
 from mpdata.datasets.indexing import Indexer
-from mpdata.datasets.sources import Paths, Resolved, resolve, sources_in, stated_lists
+from mpdata.datasets.sources import Resolved, resolve, sources_in, stated_lists
+from mpdata.datasets.tables import as_list, table_in
 from mpdata.errors import ArgumentError, RecordError
 from mpdata.formats.arrays.decoder import ARRAY_DECODERS
 from mpdata.formats.audio.decoder import AUDIO_DECODERS
 from mpdata.formats.decoder import suffixes_of
-from mpdata.formats.lists.dialect import is_list
+from mpdata.formats.lists.dialect import HeldRows, is_list
 from mpdata.formats.lists.text import ListText
 from mpdata.process.kinds import hdf5
 from mpdata.storage import paths
@@ -25,13 +27,17 @@ class AudioRows(NamedTuple):
     indexer: Indexer
 
 
-def find_entries(storage: Storage, source: Paths, root: paths.AnyPath | None) -> list[Entry]:
+def find_entries(storage: Storage, source: Any, root: paths.AnyPath | None) -> list[Entry]:
     """What a source names, with absolute paths. Names given one by one keep their order."""
+    if table := table_in(source := as_list(source)):
+        if is_records(table):  # Their offsets count samples, so ``check_records`` sees to them.
+            table.roles["offset"] = None
+        return read_entries(HeldRows(storage, table), root_folder(storage, root))
     named, folder, entries = sources_in(source), root_folder(storage, root), []
     for name, stated in named:
         # The root is where a list's paths start. The list itself may lie elsewhere.
-        own_lists = resolve(storage, name).files if stated else [paths.absolute(name)]
-        is_own = (stated or is_list(name)) and any(map(storage.is_file, own_lists))
+        may_be_own = stated or is_list(name)
+        is_own = may_be_own and any(map(storage.is_file, resolve(storage, name).files))
         found = resolve(storage, name, "" if is_own else folder)
         for file in stated_lists(found) if stated else clip_files(found):
             if stated or is_list(file):
@@ -52,7 +58,9 @@ def root_folder(storage: Storage, root: object) -> str:
 
 
 def clip_files(found: Resolved) -> list[str]:
-    """The audio files, or else the array files, or else a Kaldi folder's list."""
+    """The audio files, or else the array files, or else a glob's or Kaldi folder's lists."""
+    if found.kind == "glob" and found.files and all(map(is_list, found.files)):
+        return stated_lists(found)
     audio = suffixes_of(AUDIO_DECODERS)
     # In a folder, npy files are features.
     arrays = hdf5.SUFFIXES if found.kind == "folder" else suffixes_of(ARRAY_DECODERS)

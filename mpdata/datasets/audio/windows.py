@@ -97,6 +97,12 @@ class Windows:
         keep = (spans > 0) & ((room >= 0) | (self.chunking.short == "pad"))
         return np.maximum(counts, 1) * keep
 
+    def by_item(self, values: np.ndarray) -> np.ndarray:
+        """One value for each item, from one for each clip."""
+        if self._is_one_each:
+            return values
+        return np.repeat(values, np.diff(self._items.column("end"), prepend=0))
+
     def short_clips(self) -> np.ndarray:
         """The clips that cannot fill one chunk."""
         return np.flatnonzero(np.asarray(self._items.column("room")) < 0)

@@ -12,12 +12,18 @@ from numpy.typing import ArrayLike
 
 from mpdata.datasets import display
 from mpdata.datasets.builtin import BuiltinDataset
+from mpdata.datasets.class_folders import class_rows
+from mpdata.datasets.columns import Classes, ItemColumns, Names, refuse, take
 from mpdata.datasets.images import ids, rows
 from mpdata.datasets.images.fields import FIELDS
 from mpdata.datasets.images.pixels import planes, resize
 from mpdata.datasets.images.root import UNCHECKED, ImageRoot
+from mpdata.datasets.images.sources import find_rows
+from mpdata.datasets.tables import SourceColumns
 from mpdata.errors import ArgumentError, one_of, whole_number
+from mpdata.formats.decoder import suffixes_of
 from mpdata.formats.drawing import counted
+from mpdata.formats.images.decoder import IMAGE_DECODERS
 from mpdata.formats.images.reader import CHANNELS, MAX_PIXELS, ImageReader
 from mpdata.process.records.table import Records
 from mpdata.storage.mounts import Storage
@@ -28,16 +34,19 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 T = TypeVar("T")
+Self = TypeVar("Self", bound="ImageListDataset")
 
 
 class ImageListDataset(BuiltinDataset):
     """Images from ``(path, pid, camid)`` rows, which are all checked at construction.
 
     An item is ``{"img": [C, H, W], "pid": int, "camid": int, "impath": str}``, with ``dsetid``
-    if the rows have a fourth field.
+    if the rows have a fourth field. With ``label`` or ``fields`` the rows need no pid, and items
+    then have no ``pid`` and ``camid``.
 
     Args:
-        records: Rows, a DataFrame or the path of a list file. Pairs get camera 0.
+        records: Rows, a DataFrame, a list file or a glob of them. Pairs get camera 0. Or a
+            folder, an archive, tar shards or Parquet files, with the columns that they hold.
         root: The folder or zip file that relative paths start from.
         size: Resize to ``(height, width)``, bilinear.
         mean: With ``std``, makes ``img`` float32, ``(pixel / 255 - mean) / std``, and not uint8.
@@ -57,6 +66,10 @@ class ImageListDataset(BuiltinDataset):
         max_pixels: Refuse a larger image before decoding it.
         draft: Decode a large JPEG at 1/2, 1/4 or 1/8 scale, keeping at least twice ``size``. This
             is faster, but no longer within 2 levels of Pillow. It applies only with ``size``.
+        fields: Columns of the source to put in ``records`` and in each item.
+        label: The column that gives each item's ``label``. Names become positions in ``classes``.
+        classes: The names of the classes, in order. By default, those in the column, sorted.
+        cache: A folder in which to keep the directories of archives, for a quicker next start.
         storage_options: Passed to fsspec for URLs, such as credentials or an endpoint.
 
     Attributes:
@@ -89,6 +102,10 @@ class ImageListDataset(BuiltinDataset):
         value_range: tuple[float, float] | None = None,
         max_pixels: int = MAX_PIXELS,
         draft: bool = False,
+        fields: Names = None,
+        label: str | None = None,
+        classes: Classes = None,
+        cache: AnyPath | None = None,
         storage_options: Mapping[str, object] | None = None,
     ) -> None:
         super().__init__(transform=transform, seed=seed, on_error=on_error, output=output)
@@ -109,9 +126,11 @@ class ImageListDataset(BuiltinDataset):
                 stacklevel=2,
             )
 
-        place = ImageRoot(root, Storage(options=storage_options))
+        place = ImageRoot(root, Storage(options=storage_options, cache=cache))
         self._mpdata_storage = place.storage
-        columns = rows.split(records, place)
+        wanted = ItemColumns(fields, label, classes, ("img", "impath"))
+        needs_pid = fields is None and label is None
+        columns = find_rows(records, place, wanted, needs_pid)
         paths, stamps = rows.check(columns, place, coerce=coerce, check_files=check_files)
         table: dict[str, Any] = {"path": paths}
         self._numberings: dict[str, Records | None] = {}
@@ -120,17 +139,42 @@ class ImageListDataset(BuiltinDataset):
                 table[name], self._numberings[name] = rows.number(
                     name, columns, relabel=relabel and name == "pid"
                 )
+        problems: list[str] = []
+        if wanted.keys:
+            wanted.extend(table, SourceColumns(place.storage, paths, columns.origins), problems)
+            self._mpdata_columns = wanted
+        refuse(problems)
         self._set_rows(table, stamps)
         # A saved table is mapped, so keeping it lets the ranks of a machine share one copy.
         own = self.records
         if isinstance(records, Records) and records.names == own.names and records == own:
             self.records, self.paths = records, records.column("path")
 
+    @classmethod
+    def from_folder(cls: type[Self], root: AnyPath, **options: Any) -> Self:
+        """The images of a folder that has one folder for each class, with ``label`` in each item.
+
+        Classes and items are in the order of torchvision's ``ImageFolder``. The other arguments
+        are the constructor's.
+        """
+        found, options = class_rows(root, suffixes_of(IMAGE_DECODERS), options)
+        return cls(found, **options)
+
+    def _mpdata_keep(self, rows: np.ndarray) -> None:
+        self._mpdata_count_ids()
+        self._stamps, self._item_count = take(self._stamps, rows), len(rows)
+
+    def _mpdata_count_ids(self) -> None:
+        pids, cameras = (
+            np.unique(self.records.column(name) if name in self._numberings else [])
+            for name in ("pid", "camid")
+        )
+        self.num_pids, self.num_cams = int(np.count_nonzero(pids != ids.UNLABELLED)), len(cameras)
+
     def _set_rows(self, table: dict[str, Any], stamps: np.ndarray) -> None:
         self.records = Records.from_columns(table)
         self.paths = self.records.column("path")
-        self.num_pids = int(np.count_nonzero(np.unique(table["pid"]) != ids.UNLABELLED))
-        self.num_cams = len(np.unique(table["camid"]))
+        self._mpdata_count_ids()
         self._stamps = Records.from_columns({"stamp": stamps})
         self._item_count = len(stamps)
 
@@ -145,23 +189,32 @@ class ImageListDataset(BuiltinDataset):
         return self._id_map("camid")
 
     def _id_map(self, name: str) -> dict[int | str, int]:
+        if name not in self._numberings:
+            return {}
         numbering = self._numberings[name]
         if numbering is None:
             return {number: number for number in np.unique(self.records.column(name)).tolist()}
         return ids.unpack(numbering)
 
     def _repr_fields(self) -> str:
+        if not self._numberings:
+            return f"images={self._item_count}"
         return f"images={self._item_count}, pids={self.num_pids}, cams={self.num_cams}"
 
     def _read_item(self, index: int) -> dict[str, Any]:
-        path, pid, camid, *dsetid = self.records[index]
+        path, *values = self.records[index]
         reader = self._image_reader
         image = self._decode_image(
             path, index, reader.pixels if self.transform is None else reader.image
         )
-        item = {"img": image, "pid": pid, "camid": camid, "impath": path}
-        if dsetid:
-            item["dsetid"] = dsetid[0]
+        if not self._numberings:  # The rows have no ids.
+            item = {"img": image, "impath": path}
+        else:
+            item = {"img": image, "pid": values[0], "camid": values[1], "impath": path}
+            if len(values) > 2 and self.records.names[3] == "dsetid":  # type: ignore[index]
+                item["dsetid"] = values[2]
+        if self._mpdata_columns:
+            self._mpdata_columns.add_to(item, self.records, index)
         return item
 
     def _decode_image(self, path: str, index: int, decode: Callable[[bytes], T]) -> T:
@@ -173,11 +226,19 @@ class ImageListDataset(BuiltinDataset):
     def _mpdata_stored_image(self, index: int) -> Image:
         return self._decode_image(self.records[index][0], index, self._image_reader.image)
 
+    def _mpdata_ids_of(self, row: int) -> tuple[int | None, int | None]:
+        return self.records[row][1:3] if self._numberings else (None, None)
+
     def _mpdata_display(self) -> tuple[list[str], str]:
         def draw(row: int) -> str:
-            return display.image_figure(self._mpdata_stored_image(row), *self.records[row][:3])
+            columns, image = self._mpdata_columns, self._mpdata_stored_image(row)
+            caption = columns.caption(self.records, row) if columns else ""
+            return display.image_figure(
+                image, self.records[row][0], *self._mpdata_ids_of(row), caption
+            )
 
         facts = [counted(self.num_pids, "id"), counted(self.num_cams, "camera")]
+        facts = facts if self._numberings else []
         return facts, display.sheet(self.records.column("path"), draw, wide=False)
 
     @functools.cached_property

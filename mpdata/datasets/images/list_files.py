@@ -4,6 +4,7 @@ import os
 import re
 import warnings
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from mpdata.datasets.images.fields import ALIASES, FIELDS, NAME_THEM, by_name, find_fields
@@ -15,6 +16,8 @@ from mpdata.formats.decoder import suffixes_of
 from mpdata.formats.images.decoder import IMAGE_DECODERS
 from mpdata.formats.lists.dialect import SAMPLE, Expected, Table, plain_name, read_table
 from mpdata.formats.lists.text import ListText
+
+Places = dict[str, int]  # The column of each field.
 
 PATH_NAMES = {"path", *ALIASES["path"].split()}
 PID_NAMES = {"pid", *ALIASES["pid"].split()}
@@ -29,8 +32,14 @@ _LOST = re.compile(
 _LEADING_PID = re.compile(r"(?:.*[/\\])?([0-9]{1,18})_[^/\\]*")
 
 
-def read(text: ListText, root: ImageRoot) -> tuple[dict[str, list[Any]], list[int]]:
-    """The values of each field, with digits as ints and absolute paths, and each row's line."""
+def read(
+    text: ListText, root: ImageRoot, choose: Callable[[Table, Expected], Places] | None = None
+) -> tuple[dict[str, list[Any]], Table]:
+    """The values of each field, with digits as ints and absolute paths, and the list's table.
+
+    Args:
+        choose: Finds the fields' columns in a list that needs no pid.
+    """
     own = os.path.dirname(text.path)
     folders = [root.path] if root.is_given else list(dict.fromkeys([own, root.path]))
     suffixes = suffixes_of(IMAGE_DECODERS)
@@ -43,8 +52,11 @@ def read(text: ListText, root: ImageRoot) -> tuple[dict[str, list[Any]], list[in
     def exists(name: str) -> bool:
         return "\0" not in name and root.storage.is_file(find(name))
 
-    table = read_table(text, Expected("images", suffixes, PATH_NAMES, exists, root.is_given))
-    places = _as_stated(table) if text.columns or table.has_roles else _by_header(table)
+    expected = Expected("images", suffixes, PATH_NAMES, exists, root.is_given)
+    table = read_table(text, expected)
+    places = choose(table, expected) if choose else None
+    if places is None:
+        places = _as_stated(table) if text.columns or table.has_roles else _by_header(table)
     by_order = places is None
     if places is None:
         sample = Counter(
@@ -63,7 +75,7 @@ def read(text: ListText, root: ImageRoot) -> tuple[dict[str, list[Any]], list[in
         find(name) if name and isinstance(name, str) and "\0" not in name else name
         for name in table.files or values["path"]
     ]
-    return values, table.lines
+    return values, table
 
 
 def _id(cell: object) -> object:

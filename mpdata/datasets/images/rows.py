@@ -1,5 +1,6 @@
 """From the user's rows to a checked table, in three steps: split, check, number."""
 
+import functools
 import os
 import reprlib
 import warnings
@@ -12,7 +13,9 @@ import numpy as np
 from mpdata.datasets.images import ids, list_files
 from mpdata.datasets.images.fields import FIELDS, find_fields
 from mpdata.datasets.images.root import MISSING, UNCHECKED, ImageRoot
-from mpdata.errors import SHOWN, ArgumentError, Problem, RecordError, listing
+from mpdata.datasets.tables import Origin
+from mpdata.errors import IN_MEMORY, SHOWN, ArgumentError, Problem, RecordError, line_of, listing
+from mpdata.formats.lists.dialect import Table
 from mpdata.formats.lists.list_file import ListFile
 from mpdata.formats.lists.text import ListText
 from mpdata.process.records.table import Records
@@ -32,9 +35,21 @@ class Columns:
     lines: list[int] = field(default_factory=list)
     # By field, the numbers that its labels must get because other lists share them.
     numbers: dict[str, dict[ids.Label, int]] = field(default_factory=dict)
+    tables: list[Table] = field(default_factory=list)  # All that the rows come from, in order.
+
+    @functools.cached_property
+    def origins(self) -> list[Origin]:
+        listed: list[Origin] = [(one, at) for one in self.tables for at in range(len(one.rows))]
+        return listed or [None] * len(self.values["path"])
+
+    @property
+    def is_one_list(self) -> bool:
+        return self.source not in ("", IN_MEMORY) and len(self.tables) < 2
 
     def place(self, row: int) -> str:
-        return f"line {self.lines[row]}" if self.source else f"row {row}"
+        if len(self.tables) > 1 and (origin := self.origins[row]):
+            return line_of(origin[0].path, origin[0].lines[origin[1]])
+        return f"line {self.lines[row]}" if self.is_one_list else f"row {row}"
 
 
 # Rows or dicts, a DataFrame, a ``Records``, or a list file by its path or as its text.
@@ -52,14 +67,11 @@ def split(records: Rows, root: ImageRoot) -> Columns:
     if isinstance(records, str | os.PathLike):
         source = absolute(os.path.expanduser(records))
         if root.storage.is_folder(source):
-            raise RecordError(
-                f"{source} is a folder, not a list file. Pass rows with root=, or use "
-                "ReidSplits.from_folder."
-            )
+            raise RecordError(f"{source} is a folder, not a list file.")
         records = ListText(root.storage, source, records if isinstance(records, ListFile) else None)
     if isinstance(records, ListText):
-        values, lines = list_files.read(records, root)
-        columns = Columns(values, source=records.path, lines=lines)
+        values, table = list_files.read(records, root)
+        columns = Columns(values, source=records.path, lines=table.lines, tables=[table])
     elif hasattr(records, "iloc") and hasattr(records, "columns"):
         places = find_fields(list(records.columns), lambda at: records.iloc[:, at])
         columns = Columns({name: _values(records.iloc[:, at]) for name, at in places.items()})
@@ -156,14 +168,14 @@ def check(
         path = paths[row] if row in bad["file"] else given[row]
         return f"{columns.place(row)}: {cause(row)}" + (f"    ({path})" if has_path else "")
 
-    where = f" in {columns.source}" if columns.source else ""
+    where = f" in {columns.source}" if columns.is_one_list else ""
     verb = "is" if len(rows) == 1 else "are"
     message = listing(
         f"{len(rows):,} of {len(paths):,} records{where} {verb} invalid.",
         [sentence(row) if at < SHOWN else "" for at, row in enumerate(rows)],
         "\n".join(sorted(set(fixes))),
     )
-    listed = rows if columns.source else []
+    listed = rows if columns.is_one_list else []
     raise RecordError(
         message, [Problem(columns.source, cause(r), columns.lines[r]) for r in listed]
     )

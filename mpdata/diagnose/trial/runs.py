@@ -215,6 +215,8 @@ def _steps(
     # Only mpdata's loader can start a worker without running an unguarded script again.
     is_ours = target.uses_mpdata_loader or (target.unguarded_at and method in target.pickling)
     make: Any = DataLoader if is_ours else torch.utils.data.DataLoader
+    if target.reseeds:
+        options["reseed"] = True
     loader = make(target.dataset, collate_fn=probe.collate, worker_init_fn=probe.start, **options)
     with starting(method) if method else contextlib.nullcontext():
         steps = iter(loader)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol
 from mpdata.errors import ArgumentError, Problem, RecordError, line_error
 from mpdata.formats.lists.text import ListText
 from mpdata.plugins import Registry
+from mpdata.storage.mounts import Storage
 
 SAMPLE = 60  # The rows, and the cells of a row, that a guess about a list looks at.
 NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?")
@@ -118,6 +119,15 @@ class Table:
         self.files = list(map(next(filter(finds, ways), ways[0]), self.rows))
 
 
+class HeldRows(ListText):
+    """Rows in memory, which stand where a list does."""
+
+    def __init__(self, storage: Storage, table: Table) -> None:
+        self.storage, self.path, self.table = storage, table.path, table
+        self.stated = self.columns = self.encoding = None
+        self.lines, self.others, self.counts_lines = [], {}, False
+
+
 class Dialect(Protocol):
     """A kind of list. A new one subclasses this, and is decorated with ``@DIALECTS.register``."""
 
@@ -166,7 +176,10 @@ def dialect_of(text: ListText, expected: Expected) -> Dialect:
 
 def read_table(text: ListText, expected: Expected) -> Table:
     """Read a list, and note what its schema and its user say of the columns."""
-    table = dialect_of(text, expected).read(text, expected)
+    if isinstance(text, HeldRows):
+        table = text.table
+    else:
+        table = dialect_of(text, expected).read(text, expected)
     if not table.rows:
         raise RecordError(
             f"{table.path} lists no files.", [Problem(table.path, "it lists no files.")]
