@@ -102,7 +102,7 @@ class BuiltinDataset(LazyFileDataset):
         chosen = selected(rows, len(self.records))
         for name, value in vars(self).items():
             is_sequence = isinstance(value, list | np.ndarray | torch.Tensor) and name[0] != "_"
-            if is_sequence and getattr(value, "ndim", 1) and len(value) == len(self.records):
+            if is_sequence and getattr(value, "ndim", 1) > 0 and len(value) == len(self.records):
                 warnings.warn(
                     f"select does not cut {type(self).__name__}.{name}, which has a value for each "
                     "record. Cut it yourself, or keep it in a column with fields=.",

@@ -78,7 +78,7 @@ class ImageListDataset(BuiltinDataset):
         num_cams: The number of cameras.
     """
 
-    records: Records
+    _stamps: Records
     _mpdata_sibling_size: tuple[int, int] | None = None  # ``ReidSplits`` sets it.
 
     def __init__(
