@@ -39,6 +39,14 @@ PERSISTENT_ITERATOR = "_iterator"
 """Where torch's loader keeps its persistent workers. Lightning ends them by setting it to None."""
 
 
+def pillow_canvas(image: Any) -> Any:
+    """Give an unloaded image the black pixel memory that it will be decoded into, and return it."""
+    from PIL import Image
+
+    image.im = canvas = Image.core.new(image.mode, image.size)
+    return canvas
+
+
 def forkserver_preload() -> list[str]:
     """The modules that the forkserver is to import. The public API can only replace them."""
     from multiprocessing import forkserver

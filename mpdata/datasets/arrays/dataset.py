@@ -5,6 +5,7 @@ import bisect
 import functools
 import itertools
 import math
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,10 +19,11 @@ from mpdata.datasets.indexing import Indexer
 from mpdata.datasets.sources import Paths, names_in, resolve
 from mpdata.errors import ArgumentError, Problem, ReadError, RecordError, listing, unreadable
 from mpdata.formats.arrays.decoder import ARRAY_DECODERS, StoredArray, stored_arrays
+from mpdata.formats.arrays.hdf5 import SIDE_SUFFIXES
 from mpdata.formats.arrays.reader import ArrayReader
 from mpdata.formats.decoder import suffixes_of
 from mpdata.formats.drawing import counted
-from mpdata.formats.signals import AT_OFFSET
+from mpdata.formats.signals import AT_OFFSET, array_name
 from mpdata.process.records.table import Records
 from mpdata.storage.paths import AnyPath
 from mpdata.storage.store import Store
@@ -100,14 +102,21 @@ class ArrayDataset(BuiltinDataset):
         names = _names(keys)
         indexer = Indexer(self._mpdata_storage, cache, skip_bad=on_error == "replace")
         resolved = (resolve(indexer.storage, name) for name in names_in(paths, "paths"))
-        found = [file for each in resolved for file in each.select(suffixes_of(ARRAY_DECODERS))]
+        usual = tuple(end for end in suffixes_of(ARRAY_DECODERS) if end not in SIDE_SUFFIXES)
+        found = [file for each in resolved for file in each.select(usual, SIDE_SUFFIXES)]
         label = "arrays" if names is None else f"arrays {names}"
-        results = indexer.read_headers(found, functools.partial(_probe, keys=names), Header, label)
+        notes: list[str] = []
+        probe = functools.partial(_probe, keys=names, notes=notes)
+        results = indexer.read_headers(found, probe, Header, label)
         pairs = list(zip(found, results, strict=True))
         files = [(path, headers) for path, headers in pairs if isinstance(headers, list)]
         bad = [(str(e), Problem(path, e.reason)) for path, e in pairs if isinstance(e, ReadError)]
         indexer.settle(bad, len(files), "files")
         _require_alike(files)
+        if notes:
+            headline = f"The values of {counted(len(notes), 'array')} may not be what you expect."
+            fix = "Allow for that in a transform, or choose other arrays with keys=."
+            warnings.warn(listing(headline, notes, fix), stacklevel=2)
         self._mpdata_copies = Copies(indexer.fingerprints)
         self._array_keys = [header.key for header in files[0][1]]
         self._headers = Records([h for _, headers in files for h in headers], Header._fields)
@@ -236,7 +245,10 @@ def _names(keys: str | Iterable[str] | None) -> list[str] | None:
     return list(dict.fromkeys(names))
 
 
-def _probe(store: Store, path: str, keys: Sequence[str] | None) -> list[Header]:
+def _probe(
+    store: Store, path: str, keys: Sequence[str] | None, notes: list[str] | None = None
+) -> list[Header]:
+    """The file's headers. What the user must be warned of is added to ``notes``."""
     arrays = stored_arrays(store, path, keys)
     if arrays and not arrays[0].key:
         arrays = [arrays[0]._replace(key=keys[0] if keys else NPY_KEY)]
@@ -256,6 +268,8 @@ def _probe(store: Store, path: str, keys: Sequence[str] | None) -> list[Header]:
     if len({array.shape[0] for array in arrays}) > 1:
         counts = ", ".join(f"{array.key} has {array.shape[0]:,}" for array in arrays[:20])
         raise unreadable(path, f"its arrays differ in rows ({counts}). Choose some with keys=.")
+    if notes is not None:
+        notes += [f"{array_name(path, a.key)} {a.note}" for a in arrays if a.note]
     return [
         Header(
             *(a.key, a.stamp, a.shape[0], repr(a.shape[1:]), _describe(a.dtype)),
@@ -266,6 +280,8 @@ def _probe(store: Store, path: str, keys: Sequence[str] | None) -> list[Header]:
 
 
 def _describe(dtype: np.dtype) -> str:
+    if dtype.subdtype:  # HDF5's array type, which numpy would describe as bare bytes.
+        return f"({_describe(dtype.base)}, {dtype.shape})"
     return repr(npy.dtype_to_descr(npy.drop_metadata(dtype)))
 
 
@@ -277,11 +293,21 @@ def _is_supported(dtype: np.dtype) -> bool:
     return dtype.base.kind not in "mM" and dtype.base.char not in "gG"
 
 
+def _kind(dtype: np.dtype) -> str:
+    """What items of this type are like. They are dicts, so the order of fields does not count."""
+    if dtype.subdtype:
+        return f"{_kind(dtype.base)} {dtype.shape}"
+    if dtype.names:
+        return (
+            "{" + ", ".join(f"{name}: {_kind(dtype[name])}" for name in sorted(dtype.names)) + "}"
+        )
+    return "text" if dtype.kind in "SUO" else str(dtype.newbyteorder("="))
+
+
 def _require_alike(files: list[tuple[str, list[Header]]]) -> None:
     @functools.cache
     def kind(description: str) -> str:
-        dtype = _dtype(description)
-        return "text" if dtype.kind in "SUO" else str(dtype.newbyteorder("="))
+        return _kind(_dtype(description))
 
     def layout(headers: list[Header]) -> str:
         return ", ".join(f"{h.key}: {kind(h.dtype)} {h.row_shape}" for h in headers)

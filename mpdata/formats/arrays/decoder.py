@@ -1,5 +1,6 @@
 """The seam for files of arrays."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from mpdata.errors import unreadable
 from mpdata.formats.decoder import Decoder, decoder_for
-from mpdata.formats.signals import AT_OFFSET, Signal
+from mpdata.formats.signals import AT_OFFSET, Signal, array_name
 from mpdata.plugins import Registry
 from mpdata.storage.store import Store
 
@@ -23,6 +24,7 @@ class StoredArray(NamedTuple):
     stream: int = AT_OFFSET
     fortran_order: bool = False
     stamp: int = 0
+    note: str = ""  # What its user must be warned of, as words that follow its name.
 
     def as_signal(self, time_axis: int) -> Signal:
         """The array as channels over time. At most one other axis may be longer than 1."""
@@ -33,6 +35,8 @@ class StoredArray(NamedTuple):
                 f"{self.key or 'its array'} is {self.dtype} of shape {self.shape}, "
                 "not ints or floats along one or two axes",
             )
+        if self.note:
+            warnings.warn(f"{array_name(self.path, self.key)} {self.note}", stacklevel=2)
         return Signal(
             self.path,
             self.stamp,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mpdata.errors import unreadable
+from mpdata.errors import ReadError, unreadable
 from mpdata.formats.arrays.decoder import ARRAY_DECODERS, StoredArray
 from mpdata.formats.decoder import decoder_for
 from mpdata.formats.signals import AT_OFFSET, BY_DECODER, Signal
@@ -44,7 +44,7 @@ class ArrayReader:
     def row(self, array: StoredArray, index: int) -> Any:
         """One row, in the stored dtype."""
         if array.stream == BY_DECODER:
-            return self._decoded(array.key)[index]
+            return self._decoded(array.key, array.shape)[index]
         if array.fortran_order:
             return np.array(self._whole(array)[index], order="C")
         values = np.empty(array.shape[1:], array.dtype)
@@ -56,7 +56,7 @@ class ArrayReader:
         if array.stream == BY_DECODER:
             step = max(1, size // max(1, math.prod(array.shape[1:])))
             for start in range(0, array.shape[0], step):
-                yield self._decoded(array.key)[start : start + step]
+                yield self._decoded(array.key, array.shape)[start : start + step]
             return
         count = math.prod(array.shape)
         for first in range(0, count, size):
@@ -70,6 +70,8 @@ class ArrayReader:
         if signal.stream == BY_DECODER:
             data = self._decoded(signal.key)
             axes = [axis for axis, size in enumerate(data.shape) if size == signal.samples]
+            if not axes or math.prod(data.shape) != signal.samples * signal.channels:
+                raise self._reshaped(signal.key)
             axis = axes[0 if signal.interleaved else -1]
             values = data[(slice(None),) * axis + (slice(start, stop),)]
             values = np.moveaxis(values, axis, -1).reshape(signal.channels, stop - start)
@@ -91,14 +93,21 @@ class ArrayReader:
             self._opened[array.key] = whole.T
         return self._opened[array.key]
 
-    def _decoded(self, key: str) -> Any:
+    def _decoded(self, key: str, shape: tuple[int, ...] | None = None) -> Any:
         if key not in self._opened:
             decoder = decoder_for(ARRAY_DECODERS, self._store, self._path)
             data = decoder.open(self._store, self._path, key)
+            if shape is not None and tuple(data.shape) != shape:
+                raise self._reshaped(key)
             if len(self._opened) >= MAX_OPEN_ARRAYS:
                 self._opened.clear()
             self._opened[key] = data
         return self._opened[key]
+
+    def _reshaped(self, key: str) -> ReadError:
+        """The file's own stamp does not cover the other files that an array may lie in."""
+        reason = f"the shape of {key} changed after the dataset was made. Make it anew."
+        return unreadable(self._path, reason)
 
     def _fill(self, stream: int, ranges: Sequence[Range]) -> None:
         if stream == AT_OFFSET:

@@ -3,12 +3,15 @@
 import contextlib
 import io
 import os
+import re
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from mpdata.formats.images import tiff
 from mpdata.formats.images.decoder import IMAGE_DECODERS, ImageDecoder
+from mpdata.formats.images.tiles import raw_mode
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -18,7 +21,7 @@ if TYPE_CHECKING:
 class Pillow(ImageDecoder):
     suffixes = (
         *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
-        *(".avif", ".heic", ".jp2", ".pbm", ".pgm", ".ppm", ".pnm", ".tga"),
+        *(".avif", ".jp2", ".pbm", ".pgm", ".ppm", ".pnm", ".tga"),
     )
     priority = -1
 
@@ -31,10 +34,32 @@ class Pillow(ImageDecoder):
         try:
             image = Image.open(io.BytesIO(data))
         except Image.UnidentifiedImageError:
-            raise ValueError("it is not an image that Pillow knows, or it is damaged") from None
+            raise ValueError(_why_unknown(data)) from None
         if image.format in ("EPS", "IPTC"):
             raise ValueError(f"{image.format} is refused, since decoding it can run Ghostscript")
+        if image.format == "TIFF":
+            tiff.prepare(image)
+        elif image.format == "FITS" and raw_mode(image.tile[0]) in ("I;16", "I", "F"):
+            raise ValueError("this version of Pillow swaps the bytes of FITS images. Upgrade it.")
         return image
+
+
+def _why_unknown(data: bytes) -> str:
+    from PIL import features
+
+    if data.startswith(tiff.MAGICS) and (kind := tiff.unsupported(data)):
+        return (
+            f"Pillow cannot decode this TIFF, which has {kind}, so value_range cannot help. "
+            "Save it as a PNG, or as an array for ArrayDataset."
+        )
+    is_avif = data[4:8] == b"ftyp" and re.search(b"avi[fs]", data[8:64])
+    if is_avif and "avif" not in features.get_supported_modules():
+        return "it is an AVIF image, which needs: pip install 'Pillow>=11.3'"
+    if data.startswith((b"\xff\x0a", b"\0\0\0\x0cJXL ")):
+        return "it is a JPEG XL image. Convert it, or install pillow-jxl-plugin and import it."
+    if data[128:132] == b"DICM":
+        return "it is a DICOM file. Convert it to a PNG or an array, with pydicom for example."
+    return "it is not an image that Pillow knows, or it is damaged"
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from mpdata.errors import unreadable
 from mpdata.formats.decoder import HEAD, choose
-from mpdata.formats.images import jpeg
+from mpdata.formats.images import depth, jpeg, png, tiff
 from mpdata.formats.images.decoder import IMAGE_DECODERS
 from mpdata.formats.images.pillow import strict_pillow
 from mpdata.storage.store import Store
@@ -23,7 +23,7 @@ T = TypeVar("T")
 CHANNELS = {"RGB": 3, "L": 1, "RGBA": 4}
 MAX_PIXELS = 178_956_970  # where Pillow, too, refuses by default
 
-_ORIENTATION, _TIFF_BITS, _TIFF_PHOTOMETRIC = 274, 258, 262
+_ORIENTATION = 274
 _UPRIGHT = {
     2: "FLIP_LEFT_RIGHT",
     3: "ROTATE_180",
@@ -100,6 +100,9 @@ class ImageReader:
         divisor = jpeg.reduction(height, width, _as_stored(size, orientation))
         layout = "GRAY" if is_grey and self.color == "L" else layout
         pixels = jpeg.decode(data, layout, height, width, divisor)
+        if pixels is not None and self.value_range:
+            depth.warn_if_shallow(255, self.value_range)
+            pixels[..., :3] = depth.levels(pixels[..., :3], *self.value_range)
         return None if pixels is None else (pixels, orientation, info)
 
     def _as_image(self, pixels: np.ndarray, orientation: int, info: dict[Any, Any]) -> Image:
@@ -113,8 +116,14 @@ class ImageReader:
 
     def _by_pillow(self, data: bytes, size: tuple[int, int] | None) -> Image:
         with strict_pillow():
-            image, turn = self._load(data, size)
-        return self._finish(self._to_8_bits(image), turn)
+            try:
+                loaded, turn = self._load(data, size)
+            except ValueError as error:
+                if not png.is_over_limit(error, data):
+                    raise
+                loaded, turn = self._load(png.without_metadata(data), size)
+            image = depth.to_8_bits(loaded, self.value_range)
+        return self._finish(image, turn)
 
     def _finish(self, image: Image, turn: Transpose | None) -> Image:
         image = self._to_color(image)
@@ -128,41 +137,36 @@ class ImageReader:
         self._check_pixels(*image.size)
         return image
 
-    def _load(self, data: bytes, size: tuple[int, int] | None) -> tuple[Image, Transpose | None]:
+    def _load(
+        self, data: bytes, size: tuple[int, int] | None
+    ) -> tuple[depth.Loaded, Transpose | None]:
         """The decoded image, and the turn that it still needs."""
         from PIL import Image
 
+        def load_with(tiles: list[Any]) -> Any:
+            again: Any = self._open(data)
+            again.tile = tiles
+            again.load()
+            return again
+
         image = self._open(data)
+        tiles = list(getattr(image, "tile", None) or ())
         if size is not None and image.format in ("JPEG", "MPO"):
             size = _as_stored(size, _orientation(image) if self.exif else 1)
             divisor = jpeg.reduction(image.height, image.width, size)
             image.draft(None, (image.width // divisor, image.height // divisor))
         if image.format == "TIFF":  # the one format that Pillow turns by itself, as it loads
             turn = None if self.exif else _UNDO.get(_orientation(image))
+            if self.color == "RGBA" or self.background is not None:
+                tiff.require_alpha(image)
             image.load()
         else:
-            image.load()
+            if image.format == "PNG":
+                png.load(image, lambda: load_with(tiles))
+            else:
+                image.load()
             turn = _UPRIGHT.get(_orientation(image)) if self.exif else None
-        return image, Image.Transpose[turn] if turn else None
-
-    def _to_8_bits(self, image: Image) -> Image:
-        """Scale deep grey images, which Pillow's ``convert`` would clip to white."""
-        if image.mode[0] not in "IF":
-            return image
-        from PIL import Image
-
-        stored = np.asarray(image)
-        if np.isnan(stored).any():
-            raise ValueError("some of its pixels are NaN")
-        tags = getattr(image, "tag_v2", {})
-        low, high = self.value_range or (0, _full_scale(image, stored, tags))
-        levels = np.rint(((stored.astype(np.float32) - low) * (255 / (high - low))).clip(0, 255))
-        if tags.get(_TIFF_PHOTOMETRIC) == 0:  # zero is white; Pillow inverts only up to 8 bits
-            levels = 255 - levels
-        grey = Image.fromarray(levels.astype(np.uint8))
-        if "transparency" in image.info:
-            grey.putalpha(Image.fromarray(stored != image.info["transparency"]))
-        return grey
+        return depth.Loaded(image, tiles, data, load_with), Image.Transpose[turn] if turn else None
 
     def _to_color(self, image: Image) -> Image:
         from PIL import Image
@@ -175,20 +179,6 @@ class ImageReader:
                 backdrop = Image.new("RGBA", image.size, self.background)
                 image = Image.alpha_composite(backdrop, image)
         return image if image.mode == self.color else image.convert(self.color)
-
-
-def _full_scale(image: Image, stored: np.ndarray, tags: Mapping[int, object]) -> int:
-    """The stored value that means white."""
-    if image.mode.startswith("I;16"):
-        return 4095 if tags.get(_TIFF_BITS) == (12,) else 65535
-    if image.mode == "I" and image.format in ("PNG", "PPM"):
-        return 65535
-    if image.mode == "F" and stored.min() >= 0 and stored.max() <= 1:
-        return 1
-    raise ValueError(
-        f"its pixels run from {stored.min()} to {stored.max()}, and the file does not say which "
-        "values are black and white. Pass value_range=(black, white)."
-    )
 
 
 def _as_stored(size: tuple[int, int] | None, orientation: int) -> tuple[int, int] | None:
