@@ -30,7 +30,7 @@ EFFECTS: dict[str, tuple[object, str]] = {
 
 def placeholder(data: "Dataset") -> str:
     """What the array stands for if its values are no data at all, or else ""."""
-    names = set(data.attrs)
+    names = _names(data)
     if "MATLAB_empty" in names and _value(data, "MATLAB_empty"):
         return "an empty MATLAB array"  # Its values are its sizes.
     if "NAME" in names and str(_value(data, "NAME")).startswith(NO_VARIABLE):
@@ -40,7 +40,7 @@ def placeholder(data: "Dataset") -> str:
 
 def refusal(data: "Dataset") -> str:
     """Why the array's values cannot be served, or ""."""
-    if "MATLAB_object_decode" in data.attrs:
+    if "MATLAB_object_decode" in _names(data):
         what = f"a MATLAB {_value(data, 'MATLAB_class')} object, which only MATLAB can decode"
     elif not (what := placeholder(data)):
         return ""
@@ -50,7 +50,7 @@ def refusal(data: "Dataset") -> str:
 def remarks(data: "Dataset") -> list[str]:
     """A phrase for each attribute that the user must apply."""
     found = []
-    for name in data.attrs:
+    for name in _names(data):
         plain = str(name).lower().replace("_", "")
         if plain in EFFECTS:
             (neutral, effect), value = EFFECTS[plain], _value(data, name)
@@ -64,6 +64,13 @@ def remarks(data: "Dataset") -> list[str]:
         elif name == "MATLAB_class" and _value(data, name) == "char":
             found.append("MATLAB_class=char (the values are UTF-16 codes of text)")
     return found
+
+
+def _names(data: "Dataset") -> list[str]:
+    """Most arrays have no attribute, and counting is several times as quick as listing."""
+    from h5py import h5a
+
+    return list(data.attrs) if h5a.get_num_attrs(data.id) else []
 
 
 def _value(data: "Dataset", name: str) -> object:

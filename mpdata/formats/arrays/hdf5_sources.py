@@ -226,7 +226,7 @@ def _find(data: "Dataset", name: str) -> str | None:
     prefixes = filter(None, [*listed, os.fsdecode(data.id.get_access_plist().get_virtual_prefix())])
     folders = [*prefixes, os.path.dirname(file), "", os.path.dirname(os.path.realpath(file))]
     paths = [name] * os.path.isabs(name) + [os.path.join(folder, relative) for folder in folders]
-    return next((os.path.abspath(path) for path in paths if os.path.exists(path)), None)
+    return next((os.path.abspath(path) for path in paths if LOCAL.is_file(path)), None)
 
 
 def _shortage(source: Source, inner: "Dataset") -> str:

@@ -34,7 +34,8 @@ def load(image: Any, load_again: Callable[[], Any]) -> None:
 
 
 def is_over_limit(error: ValueError, data: bytes) -> bool:
-    return data.startswith(MAGIC) and "MAX_TEXT" in str(error)
+    signs = ("MAX_TEXT", "Data Too Large")  # The second is what older versions of Pillow say.
+    return data.startswith(MAGIC) and any(sign in str(error) for sign in signs)
 
 
 def without_metadata(data: bytes) -> bytes:

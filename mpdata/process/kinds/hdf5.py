@@ -4,6 +4,7 @@ import os
 from typing import Any, BinaryIO
 
 from mpdata.process.descriptors import locate
+from mpdata.process.hdf5_filters import load_plugins, name_missing_filters
 from mpdata.process.kinds import KINDS, HandleKind, Recipe, closed_file, require_read_only
 from mpdata.process.kinds.attributes import keeping_attributes
 
@@ -21,7 +22,9 @@ class Hdf5(HandleKind):
     seeks = False  # HDF5 reads with pread, so a shared position seldom matters.
 
     def open(self, source: str | BinaryIO) -> object:
-        return hdf5_file(source, {})
+        file = hdf5_file(source, {})
+        name_missing_filters(file)
+        return file
 
     def recipe(self, handle: Any) -> Recipe:
         import h5py
@@ -71,9 +74,10 @@ class Attributes(HandleKind):
         return getattr, (file[h5py.h5i.get_name(owner)], "attrs")
 
 
-def hdf5_file(source: str | BinaryIO, options: dict[str, object]) -> object:
+def hdf5_file(source: str | BinaryIO, options: dict[str, object]) -> Any:
     import h5py
 
+    load_plugins()  # A new worker lacks the filters that its parent imported.
     return h5py.File(source, "r", **options)
 
 

@@ -6,6 +6,7 @@ from mpdata import ArrayDataset, AudioChunkDataset, RecordError, to_plain
 from mpdata.formats.arrays.decoder import stored_arrays
 from mpdata.formats.arrays.reader import ArrayReader
 from mpdata.storage.local import LOCAL
+from tests.helpers import script
 
 
 @pytest.mark.parametrize("user_block", [0, 512])
@@ -148,3 +149,57 @@ def test_a_filter_that_nothing_provides_is_named(tmp_path):
         data.id.write_direct_chunk((0,), b"abcd")
     with pytest.raises(RecordError, match=r"x needs HDF5 filter 400.*hdf5plugin"):
         ArrayDataset(tmp_path / "a.h5")
+
+
+PLUGIN_PROGRAM = """
+    import multiprocessing, sys, warnings
+
+    def by_reader(path):
+        from mpdata.formats.arrays.decoder import stored_arrays
+        from mpdata.formats.arrays.reader import ArrayReader
+        from mpdata.storage.local import LOCAL
+
+        return ArrayReader(LOCAL, path).row(stored_arrays(LOCAL, path, ["x"])[0], 1)[0]
+
+    def by_handle(path):
+        from mpdata.process.kinds import open_by_suffix  # This is `handle`, without torch.
+
+        return open_by_suffix(path)["plain" if "mixed" in path else "x"][1, 0]
+
+    def show(is_installed, reads):
+        if not is_installed:
+            sys.modules["hdf5plugin"] = None
+        warnings.showwarning = lambda message, *rest: print("warning:", message)
+        for read, path in reads:
+            try:
+                print(read(path))
+            except OSError as error:
+                print("error:", error)
+
+    if __name__ == "__main__":
+        lacking = [(by_reader, "virtual.h5"), (by_handle, "blosc.h5"), (by_handle, "mixed.h5")]
+        for case in [
+            (True, [(by_reader, "virtual.h5"), (by_reader, "mixed.h5")]),
+            (True, [(by_handle, "blosc.h5")]),
+            (False, lacking),
+        ]:
+            child = multiprocessing.get_context("spawn").Process(target=show, args=case)
+            child.start()
+            child.join()
+"""
+
+
+def test_new_processes_use_hdf5plugin_unasked_or_name_it(tmp_path):
+    plugin, values = pytest.importorskip("hdf5plugin"), np.repeat([[4], [5]], 1000, axis=1)
+    with h5py.File(tmp_path / "blosc.h5", "w") as file:
+        file.create_dataset("x", data=values, **plugin.Blosc())
+    with h5py.File(tmp_path / "mixed.h5", "w") as file:
+        file.create_dataset("x", data=values, **plugin.Zstd())
+        file["plain"] = values
+    layout = h5py.VirtualLayout(values.shape, values.dtype)
+    layout[:] = h5py.VirtualSource("blosc.h5", "x", values.shape)
+    with h5py.File(tmp_path / "virtual.h5", "w") as file:
+        file.create_virtual_dataset("x", layout)
+    lines = script(tmp_path, PLUGIN_PROGRAM).stdout.splitlines()
+    assert [line.partition(":")[0] for line in lines] == [*"555", "error", "error", "warning", "5"]
+    assert all("pip install hdf5plugin" in line for line in lines[3:6])
