@@ -1,11 +1,20 @@
 """What the decoders of audio, arrays and images have in common."""
 
+import re
 from collections.abc import Iterable
 from typing import Protocol, TypeVar
 
+from mpdata.errors import unreadable
 from mpdata.storage.store import Store
 
 HEAD = 64
+# What a checkout or a download leaves in place of the file that was wanted.
+STAND_INS = {
+    rb"version https://(git-lfs|hawser)\.": "a Git LFS pointer. Fetch its data with `git lfs pull`",
+    rb"(\.\./)*(\.git|/)/?annex/objects/": "a git-annex pointer. Fetch it with `git annex get`",
+    rb"<(!doctype html|html|head|body|title|meta|script|!--)": "an HTML page. Download it again",
+    rb"(<\?xml[^>]*>\s*)?<Error>": "a server's XML error page. Download it again",
+}
 
 
 class Decoder(Protocol):
@@ -22,16 +31,27 @@ D = TypeVar("D", bound=Decoder)
 
 
 def choose(decoders: Iterable[D], head: bytes, path: str = "") -> D:
-    """The decoder that recognises the content, or else the suffix, or else the last one."""
+    """The decoder that recognises the content, or else the suffix, or else the last one.
+
+    Raises:
+        ValueError: The file is a pointer or an error page. The message says which.
+    """
     for decoder in decoders:
         if decoder.recognises(head):
             return decoder
+    for pattern, what in STAND_INS.items():
+        if re.match(pattern, head.removeprefix(b"\xef\xbb\xbf").lstrip(), re.IGNORECASE):
+            raise ValueError(f"it is {what}")
     return next((one for one in decoders if path.lower().endswith(one.suffixes)), decoder)
 
 
 def decoder_for(decoders: Iterable[D], store: Store, path: str) -> D:
     with store.open(path) as file:
-        return choose(decoders, file.read(HEAD), path)
+        head = file.read(HEAD)
+    try:
+        return choose(decoders, head, path)
+    except ValueError as error:
+        raise unreadable(path, error) from None
 
 
 def suffixes_of(decoders: Iterable[Decoder]) -> tuple[str, ...]:

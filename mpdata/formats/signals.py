@@ -24,6 +24,7 @@ class Signal(NamedTuple):
     stream: int = AT_OFFSET  # Where the deflated stream begins in the file, if there is one.
     interleaved: int = 0  # 1 if the channels of one sample lie side by side.
     pcm: str = ""  # The type of a plain sample, such as "<i3". Empty if the audio needs decoding.
+    plan: str = ""  # What a decoder learnt at indexing and needs for reading, in its own notation.
 
     @property
     def name(self) -> str:

@@ -1,6 +1,7 @@
 """The files, and parts of files, that an audio source names. No audio is opened."""
 
 import os
+import warnings
 from typing import Any, NamedTuple
 
 from mpdata.datasets.audio.clips import is_records
@@ -9,8 +10,9 @@ from mpdata.datasets.audio.list_files import read_entries
 from mpdata.datasets.indexing import Indexer
 from mpdata.datasets.sources import Resolved, resolve, sources_in, stated_lists
 from mpdata.datasets.tables import as_list, table_in
-from mpdata.errors import ArgumentError, RecordError
+from mpdata.errors import ArgumentError, RecordError, listing
 from mpdata.formats.arrays.decoder import ARRAY_DECODERS
+from mpdata.formats.audio import pyav
 from mpdata.formats.audio.decoder import AUDIO_DECODERS
 from mpdata.formats.decoder import suffixes_of
 from mpdata.formats.lists.dialect import HeldRows, is_list
@@ -18,6 +20,12 @@ from mpdata.formats.lists.text import ListText
 from mpdata.process.kinds import hdf5
 from mpdata.storage import paths
 from mpdata.storage.mounts import Storage
+
+# Media that no decoder looks for in a folder. Some of these suffixes have other uses too.
+OTHER_MEDIA = (
+    *(".ts", ".mts", ".mxf", ".rm", ".ra", ".shn", ".wv1", ".wv2", ".gsm", ".pcm", ".raw", ".ul"),
+    *(".dsf", ".dff", ".mpc", ".tak", ".mpga", ".mpa", ".mp1", ".m4p", ".m4r", ".bwf", ".silk"),
+)
 
 
 class AudioRows(NamedTuple):
@@ -58,10 +66,15 @@ def root_folder(storage: Storage, root: object) -> str:
 
 
 def clip_files(found: Resolved) -> list[str]:
-    """The audio files, or else the array files, or else a glob's or Kaldi folder's lists."""
+    """The audio files, or else the array files, a glob's or Kaldi folder's lists, or the videos.
+
+    Media files that are left out are named in a warning.
+    """
+    if found.kind == "file":
+        return found.select()
     if found.kind == "glob" and found.files and all(map(is_list, found.files)):
         return stated_lists(found)
-    audio = suffixes_of(AUDIO_DECODERS)
+    audio = tuple(one for one in suffixes_of(AUDIO_DECODERS) if one not in pyav.PyAV.suffixes)
     # In a folder, npy files are features.
     arrays = hdf5.SUFFIXES if found.kind == "folder" else suffixes_of(ARRAY_DECODERS)
     kaldi = paths.absolute("wav.scp", found.path)
@@ -71,10 +84,27 @@ def clip_files(found: Resolved) -> list[str]:
         files = found.select(audio, arrays)
         # ParallelWaveGAN keeps the means and scales of its features among its clips.
         clips = [f for f in files if paths.stem(f) != "stats" or f.lower().endswith(audio)]
-        if not clips and found.kind != "file":
+        if not clips:
             raise RecordError(f"{found.path} holds statistics, but no clips.")
     except RecordError:
-        if kaldi not in found.files:
+        if kaldi in found.files:
+            return [kaldi]
+        if not found.having(pyav.PyAV.suffixes):
+            found.select(audio + pyav.PyAV.suffixes, arrays)  # Its error lists all suffixes.
             raise
-        return [kaldi]
-    return clips or files
+        clips = found.select(pyav.AUDIO_SUFFIXES, pyav.VIDEO_SUFFIXES)
+    if clips[0].lower().endswith(audio):
+        # Both a.wav and a.m4a.wav are taken to be converted from a.m4a, in whatever folder.
+        stems = {paths.stem(clip) for clip in clips}
+        others = found.having(pyav.AUDIO_SUFFIXES)
+        if others := [f for f in others if stems.isdisjoint([paths.stem(f), os.path.basename(f)])]:
+            clips = sorted(clips + others, key=paths.natural_order)
+    taken = set(clips)
+    if left := [f for f in found.having(pyav.PyAV.suffixes + OTHER_MEDIA) if f not in taken]:
+        headline = f"{len(left):,} media file(s) in {found.path} are left out."
+        fix = (
+            "They are videos beside audio files, share a clip's name, or are of a rare kind. "
+            'Choose the files with a glob, such as "**/*.wav" or "**/*.mp4", or name them.'
+        )
+        warnings.warn(listing(headline, left, fix), stacklevel=4)
+    return clips

@@ -1,18 +1,23 @@
-"""WAV, FLAC, Ogg, MP3 and the other formats of libsndfile.
+"""WAV, FLAC, Ogg and the other formats of libsndfile.
 
 libsndfile seeks in nearly every codec, but in several it then gives other samples than a full
-decode does. This module knows where a seek is safe.
+decode does. This module knows where a seek is safe. It also believes what a header claims, so
+it is shown each recording of a file apart, with the header put right.
 """
 
+import bisect
 import functools
+import itertools
+import json
 import os
-from typing import TYPE_CHECKING
+import re
+from typing import TYPE_CHECKING, BinaryIO, cast
 
 import numpy as np
 
-from mpdata.errors import unreadable
-from mpdata.formats.audio import headers, wav
+from mpdata.formats.audio import chunks, flac, ogg, tags, wav
 from mpdata.formats.audio.decoder import AUDIO_DECODERS, AudioDecoder
+from mpdata.formats.audio.parts import Part, View, mixed
 from mpdata.formats.signals import Signal
 from mpdata.formats.spans import place_of, read_span
 from mpdata.process.kinds.sound import SUFFIXES
@@ -32,41 +37,82 @@ VORBIS_LONGEST_BLOCK = 8192
 UNKNOWN_LENGTH = 2**62
 BLOCK = 2**16
 COMPARED = 64
+# The last is MP3 with a free bit rate, whose frames state no size.
+MAGIC = re.compile(rb"RIF[FX]|RF64|riff|fLaC|OggS|FORM|caff|\.snd|NIST_|\xff[\xe2-\xff][\0-\x0b]")
+FINDERS = {b"fLaC": flac.parts, b"OggS": ogg.parts, **dict.fromkeys(chunks.FAMILIES, chunks.parts)}
 
 
 @AUDIO_DECODERS.register
 class Libsndfile(AudioDecoder):
+    """The plan of a file that is not as it claims lists each ``Part`` with its samples."""
+
     suffixes = SUFFIXES
     priority = -1
 
     def recognises(self, head: bytes) -> bool:
-        return head.startswith((b"RIFF", b"RIFX", b"RF64", b"fLaC", b"OggS", b"FORM"))
+        return MAGIC.match(head) is not None
 
     def read_header(self, store: Store, path: str) -> Signal:
         """The file is decoded only if its header has no length to trust."""
-        stamp = store.stamp(path)
-        with _open(store, path) as sound, store.open(path) as file:
-            samples = sound.frames
-            is_guess = sound.format == "MP3" and not headers.mp3_states_its_length(file)
-            if is_guess or samples >= UNKNOWN_LENGTH:
-                samples = _skip(sound, samples)
-            signal = Signal(path, stamp, samples, sound.channels, sound.samplerate)
-            layout = wav.layout(file) if sound.format in ("WAV", "WAVEX", "RF64") else None
-            if layout is None or layout[2:] != (sound.subtype, signal.channels, samples):
-                return signal
-            plain = signal._replace(offset=layout.offset, interleaved=1, pcm=layout.pcm)
-            return plain if _reads_alike(store, plain, sound) else signal
+        with store.open(path) as file:
+            start, end = tags.skip(file, 0), file.seek(0, os.SEEK_END)
+            find = FINDERS.get(tags.read_at(file, start, 4))
+            try:
+                parts = find(file, start, end) if find else []
+            except chunks.TooLong as error:
+                return _over_4_gib(store, path, error)
+            if parts in ([], [Part(0, end)]):
+                return _describe(store, path, file, None)
+        signals = []
+        for part in parts:
+            with _bytes_of(store, path, part) as file:
+                signals.append(one := _describe(store, path, file, part))
+            first = signals[0]
+            if (one.channels, one.rate) != (first.channels, first.rate):
+                raise mixed((first.channels, first.rate), (one.channels, one.rate))
+        if len(parts) == 1 and first.pcm:
+            return first
+        plan = json.dumps([(one.samples, *part) for one, part in zip(signals, parts, strict=True)])
+        samples = sum(one.samples for one in signals)
+        return Signal(path, 0, samples, first.channels, first.rate, plan=plan)
 
-    def open(self, store: Store, path: str) -> "Seeker":
-        return Seeker(store, path)
+    def open(self, store: Store, path: str) -> "Recordings":
+        return Recordings(store, path)
 
-    def decode(self, handle: "Seeker", signal: Signal, start: int, stop: int) -> np.ndarray:
-        samples = handle.read(start, stop)
+    def decode(self, handle: "Recordings", signal: Signal, start: int, stop: int) -> np.ndarray:
+        samples = handle.read(signal, start, stop)
         if len(samples) < stop - start:
             handle.close()
-            reason = f"it ends before the {signal.samples:,} samples that its header states"
-            raise unreadable(signal.path, reason)
+            raise ValueError(
+                f"it ends before the {signal.samples:,} samples that its header states"
+            )
         return samples.T
+
+
+def _describe(store: Store, path: str, file: BinaryIO, part: Part | None) -> Signal:
+    with _open(store, path, part) as sound:
+        samples = sound.frames
+        if sound.subtype.startswith("MPEG_") or samples >= UNKNOWN_LENGTH:
+            samples = _skip(sound, samples)
+        signal = Signal(path, 0, samples, sound.channels, sound.samplerate)
+        layout = wav.layout(file) if sound.format in ("WAV", "WAVEX", "RF64") else None
+        if layout is None or layout[2:] != (sound.subtype, signal.channels, samples):
+            return signal
+        offset = layout.offset + (part.start if part else 0)
+        plain = signal._replace(
+            stamp=store.stamp(path), offset=offset, interleaved=1, pcm=layout.pcm
+        )
+        return plain if _reads_alike(store, plain, sound) else signal
+
+
+def _over_4_gib(store: Store, path: str, error: chunks.TooLong) -> Signal:
+    """Plain samples need no decoder, so only the start of such a file is shown to libsndfile."""
+    if error.beginning.start == 0:
+        with _bytes_of(store, path, error.beginning) as beginning:
+            signal = _describe(store, path, beginning, error.beginning)
+        if signal.pcm:
+            return signal._replace(samples=error.size // (signal.channels * int(signal.pcm[2:])))
+    raise error
 
 
 def _reads_alike(store: Store, plain: Signal, sound: "SoundFile") -> bool:
@@ -81,23 +127,59 @@ def _reads_alike(store: Store, plain: Signal, sound: "SoundFile") -> bool:
     return True
 
 
-class Seeker:
-    """One file, and how far before a span its decoder must start."""
+class Recordings:
+    """The parts of one file as one signal. Only the part that was read last is open."""
 
     def __init__(self, store: Store, path: str) -> None:
-        self._open = functools.partial(_open, store, path)
+        self._open = functools.partial(Seeker, store, path)
+        self._seeker: Seeker | None = None
+        self._part: Part | None = None
+        self._parts: list[Part] = []
+        self._bounds: list[int] = []
+
+    def close(self) -> None:
+        if self._seeker is not None:
+            self._seeker.close()
+
+    def read(self, signal: Signal, start: int, stop: int) -> np.ndarray:
+        """``[samples, channels]``, with fewer samples if the file ends first."""
+        if not signal.plan:
+            return self._seeker_of(None).read(start, stop)
+        if not self._parts:
+            plan = json.loads(signal.plan)
+            self._bounds = [0, *itertools.accumulate(row[0] for row in plan)]
+            self._parts = [Part(*row[1:]) for row in plan]
+        bounds, pieces = self._bounds, [np.empty((0, signal.channels), np.float32)]
+        for n in range(bisect.bisect(bounds, start) - 1, bisect.bisect_left(bounds, stop)):
+            first, last = max(start, bounds[n]) - bounds[n], min(stop, bounds[n + 1]) - bounds[n]
+            if first < last:
+                pieces.append(self._seeker_of(self._parts[n]).read(first, last))
+        return np.concatenate(pieces)
+
+    def _seeker_of(self, part: Part | None) -> "Seeker":
+        if self._seeker is None or part is not self._part:
+            self.close()
+            self._seeker, self._part = self._open(part), part
+        return self._seeker
+
+
+class Seeker:
+    """One recording, and how far before a span its decoder must start."""
+
+    def __init__(self, store: Store, path: str, part: Part | None) -> None:
+        self._open = functools.partial(_open, store, path, part)
         self._sound = sound = self._open()
         self._exact = sound.subtype.startswith(EXACT_SEEK) and sound.format not in BLOCKED_FORMATS
         self._run_up, self._last_seek = 0, 0  # A codec that is not known is read from its start.
         if self._exact:
             return
-        with sound, store.open(path) as file:
+        with sound, _bytes_of(store, path, part) as file:
             if sound.subtype.startswith("MPEG_"):
                 self._run_up, self._last_seek = MPEG_RUN_UP, sound.frames
             elif sound.format == "OGG":
                 self._run_up = OPUS_RUN_UP if sound.subtype == "OPUS" else 0
                 # A seek into the last page lands on the wrong sample.
-                last_page = headers.ogg_last_page_samples(file)
+                last_page = ogg.last_page_samples(file)
                 if last_page is not None and sound.frames < UNKNOWN_LENGTH:
                     self._last_seek = sound.frames - last_page - VORBIS_LONGEST_BLOCK
 
@@ -137,17 +219,29 @@ def _skip(sound: "SoundFile", count: int) -> int:
     return done
 
 
-def _open(store: Store, path: str) -> "SoundFile":
+def _bytes_of(store: Store, path: str, part: Part | None) -> BinaryIO:
+    return store.open(path) if part is None else cast(BinaryIO, View(store.open(path), part))
+
+
+def _open(store: Store, path: str, part: Part | None) -> "SoundFile":
+    if part is not None or (local := store.local_path(path)) is None:
+        return open_stream(_bytes_of(store, path, part))
+    try:
+        # As bytes, so that a name that is not valid UTF-8 opens too.
+        return open_stream(local if os.name == "nt" else os.fsencode(local))
+    except ValueError:
+        store.open(path).close()  # libsndfile says "System error" where Python gives the cause.
+        raise
+
+
+def open_stream(source: str | bytes | BinaryIO) -> "SoundFile":
+    """A sound file that does not seek between reads."""
     import soundfile
 
     try:
-        if (local := store.local_path(path)) is None:
-            return _stream_class()(store.open(path))
-        # As bytes, so that a name that is not valid UTF-8 opens too.
-        return _stream_class()(local if os.name == "nt" else os.fsencode(local))
+        return _stream_class()(source)
     except soundfile.LibsndfileError as error:
-        store.open(path).close()  # libsndfile says "System error" where Python gives the cause.
-        raise unreadable(path, f"libsndfile cannot decode it: {error.error_string}") from None
+        raise ValueError(f"libsndfile cannot decode it: {error.error_string}") from None
 
 
 @functools.cache

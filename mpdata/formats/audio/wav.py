@@ -4,7 +4,8 @@ import os
 import struct
 from typing import BinaryIO, NamedTuple
 
-STREAMED_SIZE = 2**31 - 2**20  # A writer that cannot seek back states about 2 or 4 GiB.
+from mpdata.formats.audio.chunks import STREAMED_SIZE
+
 BYTE_ORDERS = {b"RIFF": "<", b"RF64": "<", b"RIFX": ">"}
 EXTENSIBLE = 0xFFFE
 MAX_CHUNKS = 64
@@ -36,6 +37,7 @@ class WavLayout(NamedTuple):
 
 def _chunks(file: BinaryIO) -> tuple[str, dict[bytes, Chunk]]:
     """The byte order and the chunks by name. There are none if anything about the file is odd."""
+    file.seek(0)
     head, end = file.read(12), file.seek(0, os.SEEK_END)
     order, at = BYTE_ORDERS.get(head[:4], ""), 12
     chunks: dict[bytes, Chunk] = {}
@@ -44,8 +46,10 @@ def _chunks(file: BinaryIO) -> tuple[str, dict[bytes, Chunk]]:
         if len(data := file.read(48)) < 8:
             return order, chunks
         name, size = struct.unpack_from(order + "4sI", data)
-        if not name.isascii() or (name in chunks and name in (b"fmt ", b"data", b"ds64")):
+        if name in chunks and name in (b"fmt ", b"data", b"ds64"):
             break
+        if not name.isascii():
+            return order, chunks if b"data" in chunks else {}
         if name == b"data" and head[:4] == b"RF64" and b"ds64" in chunks:
             size = int.from_bytes(chunks[b"ds64"].head[8:16], "little")
         chunks[name] = Chunk(at + 8, min(size, end - at - 8), size, data[8 : 8 + size])
