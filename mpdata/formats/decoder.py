@@ -10,11 +10,12 @@ from mpdata.storage.store import Store
 HEAD = 64
 # What a checkout or a download leaves in place of the file that was wanted.
 STAND_INS = {
-    rb"version https://(git-lfs|hawser)\.": "a Git LFS pointer. Fetch its data with `git lfs pull`",
-    rb"(\.\./)*(\.git|/)/?annex/objects/": "a git-annex pointer. Fetch it with `git annex get`",
-    rb"<(!doctype html|html|head|body|title|meta|script|!--)": "an HTML page. Download it again",
-    rb"(<\?xml[^>]*>\s*)?<Error>": "a server's XML error page. Download it again",
+    rb"version https://git-lfs\.": "a Git LFS pointer. Fetch its data with `git lfs pull`",
+    rb"(?:\.\./)*(?:\.git)?/annex/objects/": "a git-annex pointer. Fetch it with `git annex get`",
+    rb"<(?:!doctype html|html|head|body|title|meta|script|!--)": "an HTML page. Download it again",
+    rb"(?:<\?xml[^>]*>\s*)?<Error>": "a server's XML error page. Download it again",
 }
+STAND_IN = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:(%s))" % b")|(".join(STAND_INS), re.IGNORECASE)
 
 
 class Decoder(Protocol):
@@ -36,12 +37,11 @@ def choose(decoders: Iterable[D], head: bytes, path: str = "") -> D:
     Raises:
         ValueError: The file is a pointer or an error page. The message says which.
     """
+    if match := STAND_IN.match(head):
+        raise ValueError(f"it is {[*STAND_INS.values()][(match.lastindex or 1) - 1]}")
     for decoder in decoders:
         if decoder.recognises(head):
             return decoder
-    for pattern, what in STAND_INS.items():
-        if re.match(pattern, head.removeprefix(b"\xef\xbb\xbf").lstrip(), re.IGNORECASE):
-            raise ValueError(f"it is {what}")
     return next((one for one in decoders if path.lower().endswith(one.suffixes)), decoder)
 
 

@@ -1,5 +1,6 @@
 """The frames of a FLAC file, which count its samples even where its header does not."""
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
@@ -7,10 +8,9 @@ from typing import BinaryIO, NamedTuple
 from mpdata.formats.audio import tags
 from mpdata.formats.audio.parts import Part
 
-SEARCHED = 2**16  # A file up to this size is always searched for a second header.
+SEARCHED = 2**15  # A file up to this size is always searched for a second header.
 LARGEST_FRAME = 2**21
 TOTAL_AT, TOTAL_BITS = 21, 36
-SYNC = re.compile(rb"\xff[\xf8\xf9]")
 BLOCK_SIZES = (0, 192, 576, 1152, 2304, 4608, 0, 0, *(256 << n for n in range(8)))
 
 
@@ -30,10 +30,13 @@ def parts(file: BinaryIO, start: int, end: int) -> list[Part]:
     stream = _stream(file, start, end)
     if stream is None:
         return [Part(start, end)]  # libsndfile says what is wrong with it.
-    if end - stream.start > SEARCHED and _is_as_stated(file, stream):
+    is_as_stated = _ends_as_stated(file, stream)
+    if is_as_stated and end - stream.start > SEARCHED and _is_one_stream(file, stream):
         return [Part(start, end)]
     marks = tags.find_all(file, b"fLaC", stream.start, end)
     starts = [start, *(at for at in marks if _stream(file, at, end))]
+    if is_as_stated and len(starts) == 1:
+        return [Part(start, end)]
     return [_part(file, a, b) for a, b in zip(starts, [*starts[1:], end], strict=True)]
 
 
@@ -61,7 +64,7 @@ def _stream(file: BinaryIO, start: int, end: int) -> Stream | None:
     )
     frame = tags.read_at(file, at, 16)
     stream = Stream(at, tags.trim(file, at, end), block_size, largest, total % 2**TOTAL_BITS, frame)
-    if first := next(_frames(stream, frame), (0, 0))[0]:
+    if frame[4:5] != b"\0" and (first := next(_frames(stream, frame), (0, 0))[0]):
         # libFLAC seeks by these numbers, so every span would come from another place.
         raise ValueError(
             f"its frames are numbered from sample {first:,}, as it was cut from a longer FLAC "
@@ -70,7 +73,13 @@ def _stream(file: BinaryIO, start: int, end: int) -> Stream | None:
     return stream
 
 
-def _is_as_stated(file: BinaryIO, stream: Stream) -> bool:
+def _ends_as_stated(file: BinaryIO, stream: Stream) -> bool:
+    at = max(stream.start, stream.end - stream.largest)
+    stops = [stop for _, stop in _frames(stream, tags.read_at(file, at, stream.end - at))]
+    return stops[-1:] == [stream.total]
+
+
+def _is_one_stream(file: BinaryIO, stream: Stream) -> bool:
     """Whether a few frames bear out the header. Those of joined files count from 0 again."""
     size = stream.end - stream.start
     if not stream.block or size > (stream.total // stream.block + 1) * stream.largest:
@@ -80,7 +89,7 @@ def _is_as_stated(file: BinaryIO, stream: Stream) -> bool:
         next(_frames(stream, tags.read_at(file, at, stream.largest + 16)), (-1, 0))[0]
         for at in places
     )
-    return 0 < early < late < stream.total == _count(file, stream)
+    return 0 < early < late < stream.total
 
 
 def _count(file: BinaryIO, stream: Stream) -> int:
@@ -99,11 +108,9 @@ def _count(file: BinaryIO, stream: Stream) -> int:
 
 def _frames(stream: Stream, data: bytes) -> Iterator[tuple[int, int]]:
     """The first sample and the end of each frame whose header is among these bytes."""
-    model = stream.first_frame.ljust(4, b"\0")
-    for match in SYNC.finditer(data):
+    _, strategy, rate, depth = stream.first_frame[:4].ljust(4, b"\0")
+    for match in _header_like(strategy & 1, rate & 15, depth & 15).finditer(data):
         head = data[match.start() : match.start() + 16].ljust(16, b"\0")
-        if head[1] != model[1] or (head[2] ^ model[2]) & 15 or (head[3] ^ model[3]) & 15:
-            continue
         # The number is written as UTF-8 writes a character.
         ones = 8 - (head[4] ^ 255).bit_length()
         number, at = head[4] & 127 >> ones, 4 + max(1, ones)
@@ -116,6 +123,13 @@ def _frames(stream: Stream, data: bytes) -> Iterator[tuple[int, int]]:
         if size and not _crc8(head[: at + 1]):
             first = number if head[1] & 1 else number * stream.block
             yield first, first + size
+
+
+@functools.cache
+def _header_like(strategy: int, rate: int, depth: int) -> re.Pattern[bytes]:
+    """The first four bytes of any frame of a stream. The block size and channel coding vary."""
+    third, fourth = (re.escape(bytes(range(low, 256, 16))) for low in (rate, depth))
+    return re.compile(b"\xff%c[%s][%s]" % (0xF8 | strategy, third, fourth))
 
 
 def _crc8(data: bytes) -> int:

@@ -90,7 +90,7 @@ class Libsndfile(AudioDecoder):
 
 
 def _describe(store: Store, path: str, file: BinaryIO, part: Part | None) -> Signal:
-    with _open(store, path, part) as sound:
+    with open_part(store, path, part) as sound:
         samples = sound.frames
         if sound.subtype.startswith("MPEG_") or samples >= UNKNOWN_LENGTH:
             samples = _skip(sound, samples)
@@ -167,7 +167,7 @@ class Seeker:
     """One recording, and how far before a span its decoder must start."""
 
     def __init__(self, store: Store, path: str, part: Part | None) -> None:
-        self._open = functools.partial(_open, store, path, part)
+        self._open = functools.partial(open_part, store, path, part)
         self._sound = sound = self._open()
         self._exact = sound.subtype.startswith(EXACT_SEEK) and sound.format not in BLOCKED_FORMATS
         self._run_up, self._last_seek = 0, 0  # A codec that is not known is read from its start.
@@ -223,7 +223,8 @@ def _bytes_of(store: Store, path: str, part: Part | None) -> BinaryIO:
     return store.open(path) if part is None else cast(BinaryIO, View(store.open(path), part))
 
 
-def _open(store: Store, path: str, part: Part | None) -> "SoundFile":
+def open_part(store: Store, path: str, part: Part | None = None) -> "SoundFile":
+    """One recording of a file, or the file as it is."""
     if part is not None or (local := store.local_path(path)) is None:
         return open_stream(_bytes_of(store, path, part))
     try:

@@ -4,13 +4,14 @@ libsndfile stops at the length that a file claims, or at a guess, and its decode
 after a seek. So the frames are found here, and libsndfile decodes only those that a span needs.
 """
 
+import functools
 import io
 import os
 from array import array
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
@@ -19,11 +20,17 @@ from mpdata.formats.audio.decoder import AUDIO_DECODERS, AudioDecoder
 from mpdata.formats.signals import Signal
 from mpdata.storage.store import Store
 
+if TYPE_CHECKING:
+    from soundfile import SoundFile
+
 SUFFIXES = (".mp3", ".mp2")
 WAV_TAGS = (b"\x50\0", b"\x55\0")
 RESERVOIR = 511  # A frame's main data may start this many bytes back, in earlier frames.
 RUN_UP = 2  # Frames to decode and discard, so that the filters hold what a full decode's do.
 PHASE = 8  # The filter bank's rounding repeats after this many frames.
+COUNTED = 2**16  # The frames of a file up to this size are always counted.
+# The plan of a file that libsndfile reads rightly from its start, which is quicker for early spans.
+AS_STATED, EARLY = "as stated", 2**14
 
 
 @AUDIO_DECODERS.register
@@ -39,13 +46,17 @@ class Mp3(AudioDecoder):
         with closing(self.open(store, path)) as frames:
             if not (samples := frames.stated_samples()):
                 samples = frames.count()
-            form = frames.recordings[0].form
-            return Signal(path, 0, samples, form.channels, form.rate)
+            form, plan = frames.recordings[0].form, AS_STATED if frames.is_as_stated() else ""
+            return Signal(path, 0, samples, form.channels, form.rate, plan=plan)
 
     def open(self, store: Store, path: str) -> "Frames":
-        return Frames(store.open(path))
+        return Frames(store, path)
 
     def decode(self, handle: "Frames", signal: Signal, start: int, stop: int) -> np.ndarray:
+        if signal.plan == AS_STATED and start < EARLY:
+            with libsndfile.open_part(handle.store, signal.path) as sound:
+                sound.seek(0)  # soundfile.read does, and it changes the rounding.
+                return _read(sound, start, stop).T
         found = handle.count(stop if stop < signal.samples else None)
         if found < stop or (found > signal.samples == stop):
             raise ValueError(
@@ -78,20 +89,31 @@ class Recording:
 class Frames:
     """The frames of a file, found only as far as they are needed."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self.file = file
+    def __init__(self, store: Store, path: str) -> None:
+        self.store, self._path = store, path
         self.recordings: list[Recording] = []
         self._runs: Iterator[mpeg.Run] | None = None
         self._earlier = 0  # The samples of all recordings but the last.
 
+    @functools.cached_property
+    def file(self) -> BinaryIO:
+        return self.store.open(self._path)
+
     def close(self) -> None:
-        self.file.close()
+        if "file" in vars(self):
+            self.file.close()
+
+    def is_as_stated(self) -> bool:
+        """Whether the frames were counted, and are those of the Xing frame and all of the file."""
+        xing, size = self.recordings[0].xing, self.file.seek(0, os.SEEK_END)
+        is_all = xing.size == size - tags.skip(self.file, 0)
+        return is_all and 0 < xing.frames == len(self.recordings[0].starts)
 
     def stated_samples(self) -> int:
         """The length that the Xing frame gives, or 0 if there is reason to doubt it."""
         start, end = self._extent()
         head = tags.read_at(self.file, start, mpeg.LARGEST_FRAME)
-        if end - start <= mpeg.BLOCK // 4 or not (parsed := mpeg.parse(head[:4])):
+        if end - start <= COUNTED or not (parsed := mpeg.parse(head[:4])):
             return 0
         form, size = parsed
         if not (xing := mpeg.xing_in(form, head[:size])) or xing.size != end - start:
@@ -170,11 +192,14 @@ def _decode(file: BinaryIO, recording: Recording, start: int, stop: int) -> np.n
     size = ends[first] - base
     data += data[:4].ljust(size, b"\0") + bytes(max(0, (last - first + 2) * (size + 1) - len(data)))
     with libsndfile.open_stream(io.BytesIO(data)) as sound:
-        skipped = start - first * form.samples
-        samples = sound.read(skipped + stop - start, dtype="float32", always_2d=True)[skipped:]
-    if len(samples) < stop - start:
-        raise ValueError(f"it is damaged after byte {base:,}")
-    return samples
+        return _read(sound, start - first * form.samples, stop - first * form.samples)
+
+
+def _read(sound: "SoundFile", start: int, stop: int) -> np.ndarray:
+    samples = sound.read(stop, dtype="float32", always_2d=True)
+    if len(samples) < stop:
+        raise ValueError("some of its frames are damaged")
+    return samples[start:]
 
 
 def _silence(data: bytearray, form: mpeg.Form, frames: list[tuple[int, int]]) -> None:
@@ -183,5 +208,7 @@ def _silence(data: bytearray, form: mpeg.Form, frames: list[tuple[int, int]]) ->
     for start, end in frames:
         side = start + (4 if data[start + 1] & 1 else 6)  # A checksum may follow the header.
         back = min(held, 2**bits - 1) << 16 - bits
-        data[side : side + form.side_info] = back.to_bytes(2, "big").ljust(form.side_info, b"\0")
+        # The last bit has no effect, except that no frame with it is taken for a Xing frame.
+        data[side : side + form.side_info] = back.to_bytes(2, "big") + bytes(form.side_info - 2)
+        data[side + form.side_info - 1] = 1
         held += end - side - form.side_info

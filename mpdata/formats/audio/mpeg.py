@@ -118,7 +118,7 @@ def _bounds(data: bytes, at: int, form: Form) -> list[int]:
                 return bounds
             sizes[header] = parsed[1]
         stop = at + sizes[header]
-        if stop > end or (data[at + mark - 1] == 0 and xing_in(form, data[at:stop])):
+        if stop > end or (data[at + mark] in b"XI" and xing_in(form, data[at:stop])):
             return bounds
         bounds.append(at := stop)
 

@@ -131,6 +131,8 @@ def test_a_cut_or_altered_file_equals_soundfile_or_is_named(tmp_path_factory, na
         assert edits or kept is not None
     else:
         truth = soundfile.read(path, 10**5, dtype="float32", always_2d=True)[0].T
+        if edits:  # libsndfile stops at a count that was lowered, and mpdata reads on.
+            audio = audio[:, : truth.shape[1]]
         np.testing.assert_allclose(audio, truth, rtol=0, atol=1e-6 * (name == "a.mp3"))
 
 

@@ -191,7 +191,7 @@ def test_an_mp3_whose_xing_frame_is_wrong_is_read_whole(tmp_path, frames, size):
 
 
 def test_a_xing_count_that_is_only_a_little_wrong_is_an_error_at_the_end(tmp_path):
-    data = bytearray(variable_mp3(samples=150_000))
+    data = bytearray(written(sweep(400_000), "MP3", bitrate_mode="VARIABLE", compression_level=0))
     data[data.index(b"Xing") + 11] ^= 4
     with pytest.raises(ReadError, match="its frames hold"):
         AudioChunkDataset(saved(tmp_path, data))[0]
