@@ -22,7 +22,7 @@ def test_a_folder_is_summarised_and_other_files_are_counted(tmp_path):
     sound(tmp_path / "c.WAV", 8000, rate=16000)
     for name in ("0001_c1s1_000001_00.jpg", "0001_c2s1_000001_00.jpg", "0007_c2s1_000002_00.jpg"):
         picture(tmp_path / "query" / name)
-    for name in ("notes.txt", "more.txt", "LICENSE", "song.m4a"):
+    for name in ("notes.txt", "more.txt", "LICENSE", "song.mid"):
         (tmp_path / name).write_text("x")
     report = mpdata.scan(tmp_path)
     found = json.loads(json.dumps(report.to_dict()))
@@ -33,7 +33,7 @@ def test_a_folder_is_summarised_and_other_files_are_counted(tmp_path):
     assert found["images"]["sizes"] == {"40x60": 3}
     assert found["images"]["ids"] == {"1": 2, "7": 1}
     assert found["images"]["cameras"] == {"0": 1, "1": 2}
-    assert found["passed_over"] == {".txt": 2, ".m4a": 1, "no suffix": 1}
+    assert found["passed_over"] == {".txt": 2, ".mid": 1, "no suffix": 1}
     assert list(causes(report.warnings)) == ["c.WAV"]
 
 

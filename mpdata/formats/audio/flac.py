@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 from mpdata.formats.audio import tags
-from mpdata.formats.audio.parts import Part
+from mpdata.formats.audio.parts import Part, refuse_other_formats
 
 SEARCHED = 2**15  # A file up to this size is always searched for a second header.
 LARGEST_FRAME = 2**21
@@ -37,6 +37,7 @@ def parts(file: BinaryIO, start: int, end: int) -> list[Part]:
     starts = [start, *(at for at in marks if _stream(file, at, end))]
     if is_as_stated and len(starts) == 1:
         return [Part(start, end)]
+    refuse_other_formats(file, stream.start, end, "FLAC")
     return [_part(file, a, b) for a, b in zip(starts, [*starts[1:], end], strict=True)]
 
 

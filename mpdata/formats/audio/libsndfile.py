@@ -15,12 +15,13 @@ from typing import TYPE_CHECKING, BinaryIO, cast
 
 import numpy as np
 
-from mpdata.formats.audio import chunks, flac, ogg, tags, wav
+from mpdata.formats.audio import chunks, flac, ogg, sphere, tags, wav
 from mpdata.formats.audio.decoder import AUDIO_DECODERS, AudioDecoder
 from mpdata.formats.audio.parts import Part, View, mixed
 from mpdata.formats.signals import Signal
 from mpdata.formats.spans import place_of, read_span
 from mpdata.process.kinds.sound import SUFFIXES
+from mpdata.process.kinds.sound_seeks import UNKNOWN_LENGTH, seek_limits, skip
 from mpdata.storage.mounts import Storage
 from mpdata.storage.store import Store
 
@@ -30,16 +31,15 @@ if TYPE_CHECKING:
 EXACT_SEEK = ("PCM_", "FLOAT", "DOUBLE", "ULAW", "ALAW", "IMA_ADPCM", "MS_ADPCM", "ALAC_")
 # These pack PCM in blocks, and lose samples after a seek into the last one.
 BLOCKED_FORMATS = ("PAF", "SDS")
-# Samples to decode and discard, so that the decoder's state is that of a full decode.
-MPEG_RUN_UP = 16384
-OPUS_RUN_UP = 24000
-VORBIS_LONGEST_BLOCK = 8192
-UNKNOWN_LENGTH = 2**62
-BLOCK = 2**16
 COMPARED = 64
 # The last is MP3 with a free bit rate, whose frames state no size.
 MAGIC = re.compile(rb"RIF[FX]|RF64|riff|fLaC|OggS|FORM|caff|\.snd|NIST_|\xff[\xe2-\xff][\0-\x0b]")
-FINDERS = {b"fLaC": flac.parts, b"OggS": ogg.parts, **dict.fromkeys(chunks.FAMILIES, chunks.parts)}
+FINDERS = {
+    b"fLaC": flac.parts,
+    b"OggS": ogg.parts,
+    b"NIST": sphere.parts,
+    **dict.fromkeys(chunks.FAMILIES, chunks.parts),
+}
 
 
 @AUDIO_DECODERS.register
@@ -58,10 +58,10 @@ class Libsndfile(AudioDecoder):
             start, end = tags.skip(file, 0), file.seek(0, os.SEEK_END)
             find = FINDERS.get(tags.read_at(file, start, 4))
             try:
-                parts = find(file, start, end) if find else []
+                parts = find(file, start, end) if find else [Part(0, tags.trim(file, 0, end))]
             except chunks.TooLong as error:
                 return _over_4_gib(store, path, error)
-            if parts in ([], [Part(0, end)]):
+            if parts == [Part(0, end)]:
                 return _describe(store, path, file, None)
         signals = []
         for part in parts:
@@ -93,7 +93,7 @@ def _describe(store: Store, path: str, file: BinaryIO, part: Part | None) -> Sig
     with open_part(store, path, part) as sound:
         samples = sound.frames
         if sound.subtype.startswith("MPEG_") or samples >= UNKNOWN_LENGTH:
-            samples = _skip(sound, samples)
+            samples = skip(sound, samples)
         signal = Signal(path, 0, samples, sound.channels, sound.samplerate)
         layout = wav.layout(file) if sound.format in ("WAV", "WAVEX", "RF64") else None
         if layout is None or layout[2:] != (sound.subtype, signal.channels, samples):
@@ -170,18 +170,9 @@ class Seeker:
         self._open = functools.partial(open_part, store, path, part)
         self._sound = sound = self._open()
         self._exact = sound.subtype.startswith(EXACT_SEEK) and sound.format not in BLOCKED_FORMATS
-        self._run_up, self._last_seek = 0, 0  # A codec that is not known is read from its start.
-        if self._exact:
-            return
-        with sound, _bytes_of(store, path, part) as file:
-            if sound.subtype.startswith("MPEG_"):
-                self._run_up, self._last_seek = MPEG_RUN_UP, sound.frames
-            elif sound.format == "OGG":
-                self._run_up = OPUS_RUN_UP if sound.subtype == "OPUS" else 0
-                # A seek into the last page lands on the wrong sample.
-                last_page = ogg.last_page_samples(file)
-                if last_page is not None and sound.frames < UNKNOWN_LENGTH:
-                    self._last_seek = sound.frames - last_page - VORBIS_LONGEST_BLOCK
+        if not self._exact:
+            with sound, _bytes_of(store, path, part) as file:
+                self._run_up, self._last_seek = seek_limits(sound, file)
 
     def close(self) -> None:
         self._sound.close()
@@ -203,20 +194,12 @@ class Seeker:
                 sound.seek(begin)
             if sound.format in BLOCKED_FORMATS:  # A read cannot begin in their last block either.
                 return _read(sound, stop)[start:]
-            _skip(sound, start - begin)
+            skip(sound, start - begin)
             return _read(sound, stop - start)
 
 
 def _read(sound: "SoundFile", count: int) -> np.ndarray:
     return sound.read(count, dtype="float32", always_2d=True)
-
-
-def _skip(sound: "SoundFile", count: int) -> int:
-    """Decode and discard up to ``count`` samples. Returns how many there were."""
-    done = 0
-    while done < count and (step := len(_read(sound, min(BLOCK, count - done)))):
-        done += step
-    return done
 
 
 def _bytes_of(store: Store, path: str, part: Part | None) -> BinaryIO:

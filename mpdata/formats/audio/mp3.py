@@ -46,6 +46,7 @@ class Mp3(AudioDecoder):
         with closing(self.open(store, path)) as frames:
             if not (samples := frames.stated_samples()):
                 samples = frames.count()
+                frames.check_rest()
             form, plan = frames.recordings[0].form, AS_STATED if frames.is_as_stated() else ""
             return Signal(path, 0, samples, form.channels, form.rate, plan=plan)
 
@@ -102,6 +103,11 @@ class Frames:
     def close(self) -> None:
         if "file" in vars(self):
             self.file.close()
+
+    def check_rest(self) -> None:
+        """Refuse a file that holds other audio after its last frame."""
+        if ends := self.recordings[-1].ends:
+            parts.refuse_other_formats(self.file, ends[-1], self._extent()[1], "MP3")
 
     def is_as_stated(self) -> bool:
         """Whether the frames were counted, and are those of the Xing frame and all of the file."""

@@ -5,6 +5,10 @@ import os
 from collections.abc import Sequence
 from typing import Any, BinaryIO, NamedTuple
 
+from mpdata.formats.audio import tags
+
+HEADERS = {b"WAVEfmt ": "WAV", b"fLaC\0\0\0\x22": "FLAC", b"OggS\0\2" + bytes(8): "Ogg"}
+
 
 class Part(NamedTuple):
     """One of the recordings that lie end to end in a file. Most files have one."""
@@ -48,6 +52,13 @@ class View(io.RawIOBase):
     def close(self) -> None:
         self._file.close()
         super().close()
+
+
+def refuse_other_formats(file: BinaryIO, start: int, end: int, own: str) -> None:
+    """Raise if a file of another format was appended among these bytes."""
+    for mark, name in HEADERS.items():
+        if name != own and any(tags.find_all(file, mark, start, end)):
+            raise ValueError(f"it joins {name} to {own} byte for byte. Split it")
 
 
 def mixed(first: tuple[int, int], other: tuple[int, int]) -> ValueError:

@@ -12,13 +12,14 @@ import zlib
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import Any, BinaryIO, NamedTuple, NoReturn
+from typing import Any, BinaryIO, NamedTuple, cast
 
 import numpy as np
 
 from mpdata.formats.audio import tags
 from mpdata.formats.audio.decoder import AUDIO_DECODERS, AudioDecoder
-from mpdata.formats.audio.parts import mixed
+from mpdata.formats.audio.parts import Part, View, mixed
+from mpdata.formats.decoder import HEAD
 from mpdata.formats.signals import Signal
 from mpdata.storage.store import Store
 
@@ -45,7 +46,7 @@ FORMATS = [
         (rb"OggS.{24}(\x7fFLAC|Speex|\x80theora|fishead)", "Ogg FLAC, Speex or video", "ogg"),
         (rb"FLV\x01", "Flash video", "flv"),
         (rb"\0\0\x01\xba", "MPEG video", "mpeg"),
-        (rb"(....)?\x47\x40[\0\x11][\x10-\x3f]", "MPEG-TS", "mpegts"),
+        (rb"([^RF]...)?\x47\x40[\0\x11][\x10-\x3f]", "MPEG-TS", "mpegts"),
         (rb"#!AMR", "AMR", "amr"),
         (rb"\x0b\x77...[\0-\x57]", "AC-3", "ac3"),
         (rb"\x0b\x77", "E-AC-3", "eac3"),
@@ -55,6 +56,15 @@ FORMATS = [
         (rb"TTA1", "True Audio", "tta"),
     ]
 ]
+# The bytes at the start of a file that another of its kind would repeat.
+SIGNATURES = {
+    "wav": slice(8, 16),
+    "caf": slice(12),
+    "asf": slice(16),
+    "flv": slice(9),
+    "tta": slice(10),
+    "ape": slice(12),
+}
 TOLERANCE = 1e-3
 RUN_UP, SPACING = 1, 4  # In seconds.
 # These decoders add noise of their own, which depends on all that they have decoded.
@@ -149,9 +159,14 @@ class Track:
             yield from _frames(packets, restart.run_up)
 
     @contextmanager
-    def stream(self) -> Iterator[Any]:
-        with self.store.open(self.path) as file:
-            head = tags.read_at(file, tags.skip(file, 0), 64)
+    def stream(self, check: bool = False) -> Iterator[Any]:
+        """The track in a new container. ``check`` refuses files that would be read only in part."""
+        with self.store.open(self.path) as whole:
+            start = tags.skip(whole, 0)
+            # A view has no name, from which FFmpeg could find other files.
+            part = Part(start, max(start, tags.trim(whole, start, whole.seek(0, os.SEEK_END))))
+            file = cast(BinaryIO, View(whole, part))
+            head = file.read(HEAD)
             found = next((row[1:] for row in FORMATS if row[0].match(head)), None)
             if found is None:
                 raise ValueError("its content is in no known audio or video format")
@@ -162,38 +177,21 @@ class Track:
                 raise ValueError(
                     f'it is {name}, which needs PyAV. Run: pip install "mpdata[codecs]"'
                 ) from None
-            if demuxer == "mov" and _count_movies(file) > 1:
-                raise ValueError("it is several MP4 files joined byte for byte. Split it")
+            if check and _count_headers(file, head, demuxer) > 1:
+                raise ValueError(f"it is several {name} files joined byte for byte. Split it")
             file.seek(0)
-            options = {"protocol_whitelist": "none"}
+            options = {"protocol_whitelist": "none"}  # Not even "file".
             try:
                 with av.open(
-                    _Bytes(file), "r", demuxer, options, metadata_errors="ignore", io_open=_refuse
+                    file, "r", demuxer, container_options=options, metadata_errors="ignore"
                 ) as container:
                     yield _first_track(container, name)
             except av.FFmpegError as error:
                 raise ValueError(f"FFmpeg cannot decode it as {name}: {error.strerror}") from None
 
 
-class _Bytes:
-    """A stream with no name, from which FFmpeg could find other files."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self.read, self.tell = file, file.read, file.tell
-
-    def seek(self, offset: int, whence: int) -> int:
-        try:
-            return self._file.seek(offset, whence)
-        except (OSError, ValueError):  # FFmpeg tries positions before the start, and expects -1.
-            return -1
-
-
-def _refuse(url: str, *_: object) -> NoReturn:
-    raise ValueError("it refers to another file, which is not followed")
-
-
 def _first_track(container: Any, name: str) -> Any:
-    from av.stream import Discard
+    import av
 
     if not container.streams.audio:
         raise ValueError(f"it is {name} with no audio track")
@@ -202,15 +200,17 @@ def _first_track(container: Any, name: str) -> Any:
         raise ValueError("FFmpeg has no decoder for its audio track")
     stream.codec_context.thread_count = 1  # A decoder's threads do not survive a fork.
     for other in container.streams:
-        if other.index != stream.index:
-            other.discard = Discard.all
+        if other.index != stream.index and hasattr(av.stream, "Discard"):  # It is new in PyAV 18.
+            other.discard = av.stream.Discard.all
     return stream
 
 
-def _count_movies(file: BinaryIO) -> int:
-    """FFmpeg reads only the first of several."""
+def _count_headers(file: BinaryIO, head: bytes, demuxer: str) -> int:
+    """How many files lie end to end, in the formats of which FFmpeg reads only the first."""
     at, count, end = 0, 0, file.seek(0, os.SEEK_END)
-    for _ in range(MAX_BOXES):
+    if demuxer in SIGNATURES:
+        return sum(1 for _ in tags.find_all(file, head[SIGNATURES[demuxer]], 0, end))
+    for _ in range(MAX_BOXES if demuxer == "mov" else 0):
         head = tags.read_at(file, at, 16)
         count += head[4:8] == b"moov"
         size = int.from_bytes(head[8:] if head[:4] == b"\0\0\0\1" else head[:4], "big")
@@ -255,12 +255,13 @@ def _values(frame: Any) -> np.ndarray:
 
     kinds = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
     kind, channels = kinds[frame.format.name.removesuffix("p")], frame.layout.nb_channels
-    # Not to_ndarray, which reads past the planes of a frame that has eight or more.
-    if frame.format.is_planar:
-        planes = [AudioPlane(frame, n) for n in range(channels)]
+    # Not to_ndarray, which in some releases reads past the planes if there are eight or more.
+    is_planar = frame.format.is_planar
+    planes: list[Any] = [AudioPlane(frame, n) for n in range(channels if is_planar else 1)]
+    if is_planar:
         values = np.array([np.frombuffer(plane, kind, frame.samples) for plane in planes])
     else:
-        values = np.frombuffer(AudioPlane(frame, 0), kind, frame.samples * channels)
+        values = np.frombuffer(planes[0], kind, frame.samples * channels)
         values = values.reshape(-1, channels).T
     if kind[0] == "f":
         return values
@@ -272,7 +273,7 @@ def _survey(track: Track) -> Signal:
     restarts, total, form, agrees = [Restart()], 0, None, True
     recent: deque[tuple[int, int, Any]] = deque()  # The packets of the run-up, and their places.
     block: list[np.ndarray] = []  # The samples since the last restart.
-    with track.stream() as stream:
+    with track.stream(check=True) as stream:
         codec = stream.codec_context.name
         for number, packet in enumerate(stream.container.demux(stream)):
             rate = form[1] if form else 0

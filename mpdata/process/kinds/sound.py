@@ -5,6 +5,7 @@ from typing import Any, BinaryIO
 from mpdata.process.descriptors import locate
 from mpdata.process.kinds import KINDS, HandleKind, Recipe, closed_file, require_read_only
 from mpdata.process.kinds.attributes import keeping_attributes
+from mpdata.process.kinds.sound_seeks import is_exact, open_exact
 
 SUFFIXES = (
     *(".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".mp2", ".aif", ".aiff", ".aifc"),
@@ -22,7 +23,7 @@ class Sound(HandleKind):
     opens_streams = True
 
     def open(self, source: str | BinaryIO) -> object:
-        return sound_file(source, {}, 0)
+        return open_exact(source)
 
     def recipe(self, sound: Any) -> Recipe:
         if sound.closed:
@@ -33,6 +34,8 @@ class Sound(HandleKind):
         source = sound.name
         if not hasattr(source, "read"):
             source = locate(source, source if isinstance(source, int) else None)
+        if is_exact(sound):
+            return keeping_attributes(sound, (open_exact, (source, sound.tell())))
         fields = ("samplerate", "channels", "subtype", "endian", "format")
         options = {name: getattr(sound, name) for name in fields if sound.format == "RAW"}
         return keeping_attributes(sound, (sound_file, (source, options, sound.tell())))

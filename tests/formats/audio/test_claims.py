@@ -55,7 +55,7 @@ def chunk(container, name=b"LIST", body=b"INFOISFT\4\0\0\0Lav\0"):
 
 
 @pytest.mark.parametrize("between", [b"", ID3V1 + ID3V2], ids=["bare", "tagged"])
-@pytest.mark.parametrize(("container", "codec"), CHUNKED + LINKED)
+@pytest.mark.parametrize(("container", "codec"), [*CHUNKED, *LINKED, ("NIST", "PCM_16")])
 def test_joined_files_are_read_one_after_another(tmp_path, container, codec, between):
     files = [written(sweep(n, 1, n), container, codec) for n in (9001, 4000, 6003)]
     truth = np.hstack([decoded(file) for file in files])
@@ -77,6 +77,19 @@ def test_joined_files_that_differ_in_rate_or_channels_are_refused(tmp_path, cont
     first = {"values": sweep(5000), "container": container}
     with pytest.raises(ReadError, match=r"joins audio of 1 channel\(s\) at 16000 Hz"):
         probe(LOCAL, saved(tmp_path, written(**first) + written(**first | other)))
+
+
+@pytest.mark.parametrize("pair", ["MP3 WAV", "FLAC WAV", "OGG FLAC", "WAV MP3"])
+def test_joined_files_of_two_formats_are_refused(tmp_path, pair):
+    data = b"".join(written(sweep(5000), container) for container in pair.split())
+    with pytest.raises(ReadError, match=r"byte for byte|bytes follow"):
+        probe(LOCAL, saved(tmp_path, data))
+
+
+@pytest.mark.parametrize("container", ["NIST", "VOC", "IRCAM"])
+def test_a_tag_ends_a_format_that_states_no_size(tmp_path, container):
+    data = written(sweep(900), container, "PCM_16")
+    assert_reads_as(saved(tmp_path, data + ID3V1), decoded(data))
 
 
 @pytest.mark.parametrize("size", [0, -1, 0x7FFFFFFF, 2 * 10**9])

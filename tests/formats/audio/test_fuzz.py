@@ -52,7 +52,7 @@ def damaged(original, rng):
 # libsndfile seeks to positions that Python refuses, and cffi reports that before it goes on.
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize(
-    "container", ["WAV", "RF64", "W64", "AIFF", "AU", "CAF", "FLAC", "OGG", "MP3", "ipod"]
+    "container", ["WAV", "RF64", "W64", "AIFF", "AU", "CAF", "NIST", "FLAC", "OGG", "MP3", "ipod"]
 )
 def test_a_damaged_file_gives_data_or_an_error(container):
     values, rng, outcomes = sweep(3000), random.Random(container), set()

@@ -5,12 +5,13 @@ import pytest
 import soundfile
 import soxr
 
-from mpdata import ReadError
+from mpdata import LazyFileDataset, ReadError
 from mpdata.formats.audio.decoder import AudioReader, probe
 from mpdata.formats.audio.resample import read_resampled, resampled_length
+from mpdata.process import kinds
 from mpdata.storage.local import LOCAL
 
-# What docs/audio.md states. Every other codec is exact.
+# What docs/audio_formats.md states. Every other codec is exact.
 TOLERANCE = {"OPUS": 1e-2, "MPEG_LAYER_III": 1e-6}
 CODECS = [
     (container, codec)
@@ -58,6 +59,28 @@ def test_spans_of_long_lossy_files_equal_a_full_decode(
 ):
     soundfile.write(tmp_path / name, sound(150_000, channels), rate, codec, compression_level=level)
     assert_spans_equal_a_full_decode(tmp_path / name, count=15)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.mp3", "MPEG_LAYER_III"), ("a.ogg", "VORBIS"), ("a.opus", "OPUS")]
+)
+def test_a_seek_on_a_dataset_s_handle_lands_on_its_sample(tmp_path, name, codec):
+    path, container = tmp_path / name, "MP3" if name == "a.mp3" else "OGG"
+    soundfile.write(path, sound(90_000), 16000, codec, format=container)
+    full, tolerance = soundfile.read(path, dtype="float32")[0], TOLERANCE.get(codec, 0)
+    with LazyFileDataset([path]) as dataset:
+        handle = dataset.handle(0)
+        assert isinstance(handle, soundfile.SoundFile)
+        for start in [*np.random.default_rng(0).integers(0, 89_000, 12).tolist(), 89_000, 0]:
+            assert handle.seek(start - len(full), soundfile.SEEK_END) == start == handle.tell()
+            read = np.hstack([handle.read(500, dtype="float32") for _ in range(2)])
+            np.testing.assert_allclose(read, full[start : start + 1000], rtol=0, atol=tolerance)
+        with pytest.raises(soundfile.LibsndfileError):
+            handle.seek(-1)
+        handle.seek(88_000)
+        opener, arguments = kinds.recipe(handle)
+        with opener(*arguments) as copy:
+            np.testing.assert_allclose(copy.read(), full[88_000:], rtol=0, atol=tolerance)
 
 
 def test_public_files_equal_a_full_decode_or_are_refused_by_name(real_data):

@@ -1,6 +1,7 @@
 """The formats that need PyAV, and how a folder's media files are chosen."""
 
 import pickle
+import re
 import socket
 import sys
 import warnings
@@ -16,6 +17,7 @@ from mpdata.formats.audio.decoder import probe
 from mpdata.storage.local import LOCAL
 from mpdata.storage.mounts import Storage
 from tests.formats.audio.made import (
+    APE,
     ID3V2,
     assert_reads_as,
     decoded_by_ffmpeg,
@@ -90,7 +92,7 @@ def test_chunks_equal_the_whole_clip_where_the_decoder_makes_up_noise(tmp_path, 
 @pytest.mark.parametrize(("container", "codec"), [("adts", "aac"), ("webm", "libopus")])
 def test_joined_streams_are_read_to_the_end(tmp_path, container, codec):
     data = encoded(sweep(40_000), container, codec, 8000)
-    joined = (ID3V2 + data) * 2 if container == "adts" else data * 2
+    joined = (ID3V2 + data) * 2 + APE if container == "adts" else data * 2
     once = decoded_by_ffmpeg(data).shape[1]
     whole = AudioChunkDataset(saved(tmp_path, joined), output="numpy")[0]["audio"]
     assert abs(whole.shape[1] - 2 * once) < 1000
@@ -125,13 +127,20 @@ def test_a_playlist_is_never_followed(tmp_path, m4a, monkeypatch):
             for text in (playlist, f"ffconcat version 1.0\nfile {target}\n"):
                 with pytest.raises(ReadError, match="no known audio or video format"):
                     probe(LOCAL, saved(tmp_path, text.encode(), "a.m4a"))
+                # FFmpeg opens nothing even if a demuxer that follows references gets to run.
+                with monkeypatch.context() as patch, pytest.raises(ReadError, match="FFmpeg"):
+                    demuxer = "hls" if text is playlist else "concat"
+                    patch.setattr(pyav, "FORMATS", [(re.compile(b""), "a playlist", demuxer)])
+                    probe(LOCAL, str(tmp_path / "a.m4a"))
         with pytest.raises(BlockingIOError):
             server.accept()
 
 
 def test_what_cannot_be_read_whole_is_refused_with_the_cause(tmp_path, m4a):
     for data, cause in [
-        (m4a * 2, "several MP4 files"),
+        (m4a * 2, "several MP4 .* joined"),
+        (encoded(sweep(900), "flv", "aac") * 2, "several Flash video files"),
+        (encoded(sweep(900), "asf", "wmav2", b="24000") * 2, "several WMA"),
         (m4a[: len(m4a) // 2], "cannot decode it as MP4"),
         (encoded(sweep(16000), "mp4", None, video=True), "no audio track"),
     ]:

@@ -168,7 +168,7 @@ def test_a_file_cut_anywhere_is_refused_or_whole(tmp_path, monkeypatch, kind, op
     ("data", "cause"),
     [
         (b"", "empty"),
-        (b"<html>404</html>", "not an image"),
+        (b"<html>404</html>", "an HTML page"),
         (b"P5 60000 60000 255 ", "pixels"),
         (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n%%EndComments\n", "EPS is refused"),
     ],
