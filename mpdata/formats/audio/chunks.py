@@ -75,7 +75,7 @@ def parts(file: BinaryIO, start: int, end: int) -> list[Part]:
     while start < end:
         family = FAMILIES[tags.read_at(file, start, 4)]
         if (claim := _claim(file, family, start, end)) is None:
-            return [*found, Part(start, end)]  # libsndfile says what is wrong with it.
+            return [*found, Part(start, tags.trim(file, start, end))]  # It is left to libsndfile.
         stop, following = _extent(file, family, claim, end)
         size = stop - claim.offset
         if size >= 256**claim.width and family.data:  # AU has a value for an unknown size.

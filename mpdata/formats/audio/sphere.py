@@ -16,7 +16,7 @@ SIZES = [
 
 def parts(file: BinaryIO, start: int, end: int) -> list[Part]:
     """The recordings in a file. Each runs to the next header, or else to the end."""
-    found = []
+    found: list[Part] = []
     while True:
         head = tags.read_at(file, start, HEADER)
         sizes = [int(match[1]) if (match := size.search(head)) else 0 for size in SIZES]
