@@ -81,18 +81,17 @@ def clip_files(found: Resolved) -> list[str]:
     if kaldi in found.files:  # The list says what to take from any archives beside it.
         found.storage = None
     try:
-        files = found.select(audio, arrays)
+        files = found.select(audio, arrays, pyav.AUDIO_SUFFIXES, pyav.VIDEO_SUFFIXES)
         # ParallelWaveGAN keeps the means and scales of its features among its clips.
-        clips = [f for f in files if paths.stem(f) != "stats" or f.lower().endswith(audio)]
+        clips = [f for f in files if paths.stem(f) != "stats" or not f.lower().endswith(arrays)]
         if not clips:
             raise RecordError(f"{found.path} holds statistics, but no clips.")
     except RecordError:
-        if kaldi in found.files:
-            return [kaldi]
-        if not found.having(pyav.PyAV.suffixes):
-            found.select(audio + pyav.PyAV.suffixes, arrays)  # Its error lists all suffixes.
+        if kaldi not in found.files:
             raise
-        clips = found.select(pyav.AUDIO_SUFFIXES, pyav.VIDEO_SUFFIXES)
+        return [kaldi]
+    if kaldi in found.files and clips[0].lower().endswith(pyav.PyAV.suffixes):
+        return [kaldi]
     if clips[0].lower().endswith(audio):
         # Both a.wav and a.m4a.wav are taken to be converted from a.m4a, in whatever folder.
         stems = {paths.stem(clip) for clip in clips}
