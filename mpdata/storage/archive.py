@@ -9,8 +9,6 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import BinaryIO
 
-import numpy as np
-
 from mpdata.errors import ReadError, unreadable
 from mpdata.storage import samples
 from mpdata.storage.directory import NO_CRC, STORED, Directory, Member, Members, load_or_build
@@ -122,9 +120,11 @@ class ArchiveStore(Store):
             raise
 
     def fetch_bytes(self, stamp: int, offset: int, size: int) -> bytes:
-        array = np.empty(size, np.uint8)
-        self.fetch(stamp, [(offset, array)] if size else [])
-        return array.tobytes()
+        try:
+            return self.outer.read_bytes(self.archive, offset, size, stamp)
+        except ReadError:
+            self._is_trusted = False
+            raise
 
     def window(self, stamp: int, offset: int, size: int) -> BinaryIO:
         """A part of the archive as a stream."""
@@ -162,7 +162,8 @@ class ArchiveStore(Store):
     def _read_whole(self, path: str, stamp: int, member: Member) -> bytes:
         if member.method < 0:
             raise unreadable(path, self.refusals[member.method])
-        return self._contents(self.fetch_bytes(stamp, member.offset, member.packed), member)
+        data = self.fetch_bytes(stamp, member.offset, member.packed)
+        return data if member.crc == NO_CRC else self._contents(data, member)
 
     def _contents(self, data: bytes, member: Member) -> bytes:
         if member.method < 0:

@@ -16,11 +16,10 @@ from mpdata.errors import MpdataError
 from mpdata.process.records.table import Records
 from mpdata.storage.paths import AnyPath
 
-# A cache file is a saved Records of a key, a name and the fields of Member. Its name holds this
+# A cache file is a saved Records of the columns that _table makes. Its name holds this
 # number: raise it when the rows change, and older files are left alone.
 CACHE_FORMAT = 1
 STORED, NO_CRC = 0, -1
-ROW_BITS, ROW_MASK = 31, 2**31 - 1
 
 
 class Member(NamedTuple):
@@ -40,30 +39,28 @@ Members = Mapping[str, tuple[int, ...]]
 class Directory:
     """The members of an archive that has this ``stamp``, in the order of their names.
 
-    The column ``key`` is sorted apart from the others. Each value is a name's hash and its row.
+    The table is a hash table too. At a name's hash, the column ``first`` has the first row to try,
+    and each row's ``next`` has the one to try after it, or -1.
     """
 
     def __init__(self, stamp: int, table: Records) -> None:
         self.stamp, self._table = stamp, table
         self.names = table.column("name")
-        self._keys = table.column("key").data
+        self._first, self._next = table.column("first").data, table.column("next").data
         self._fields = [table.column(field).data for field in Member._fields]
 
     def __reduce__(self) -> tuple[object, ...]:
         return Directory, (self.stamp, self._table)
 
     def find(self, name: str) -> Member | None:
-        keys, key = self._keys, _hash(name)
-        at = bisect.bisect_left(keys, key << ROW_BITS)
-        while at < len(keys) and keys[at] >> ROW_BITS == key:
-            if self.names.get(row := keys[at] & ROW_MASK) == name:
-                return self.member(row)
-            at += 1
-        return None
+        row = self._first[_hash(name) % len(self._first)] if self._first else -1
+        while row >= 0 and self.names.get(row) != name:
+            row = self._next[row]
+        return None if row < 0 else self.member(row)
 
     def member(self, row: int) -> Member:
         offset, size, packed, method, crc = self._fields
-        return Member(offset[row], size[row], packed[row], method[row], crc[row])
+        return Member._make((offset[row], size[row], packed[row], method[row], crc[row]))
 
     def rows_under(self, folder: str) -> range:
         """The rows of the members in a folder, whose name is empty or ends in a slash."""
@@ -106,10 +103,13 @@ def _table(members: Members) -> Records:
     names, width = sorted(members), len(Member._fields)
     values = itertools.chain.from_iterable(map(members.__getitem__, names))
     fields = np.fromiter(values, np.int64, len(names) * width).reshape(-1, width).T
-    hashes = np.fromiter(map(_hash, names), np.int64, len(names))
-    keys = np.sort(hashes << ROW_BITS | np.arange(len(names)))
+    first, following = [-1] * len(names), []
+    for row, name in enumerate(names):
+        following.append(first[at := _hash(name) % len(names)])
+        first[at] = row
+    chains = {"first": np.array(first, np.int64), "next": np.array(following, np.int64)}
     columns = dict(zip(Member._fields, fields, strict=True))
-    return Records.from_columns({"key": keys, "name": names, **columns})
+    return Records.from_columns({"name": names, **chains, **columns})
 
 
 def _hash(name: str) -> int:

@@ -16,7 +16,7 @@ from mpdata.storage.store import Range, Store, stamp_of
 
 # Not blocking, or a pipe that took the file's place would hang the open.
 FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
-_preadv = getattr(os, "preadv", None)  # Windows has none.
+_pread, _preadv = getattr(os, "pread", None), getattr(os, "preadv", None)  # Windows has none.
 
 
 class LocalStore(Store):
@@ -88,6 +88,17 @@ class LocalStore(Store):
         finally:
             if file is None:
                 os.close(fd)
+
+    def read_bytes(self, path: str, offset: int, size: int, stamp: int | None) -> bytes:
+        if _pread is not None:
+            fd = os.open(path, FLAGS)
+            try:
+                if len(data := _pread(fd, size, offset)) == size:
+                    self._check_open(path, fd, stamp)
+                    return data
+            finally:
+                os.close(fd)
+        return super().read_bytes(path, offset, size, stamp)
 
     def _check_open(self, path: str, fd: int, stamp: int | None) -> None:
         """``check``, but quicker. A file with no link left was deleted or replaced."""

@@ -125,6 +125,12 @@ class Store(Protocol):
         if not is_whole:
             raise unreadable(path, CUT_SHORT)
 
+    def read_bytes(self, path: str, offset: int, size: int, stamp: int | None) -> bytes:
+        """Exactly ``size`` bytes from an offset."""
+        array = np.empty(size, np.uint8)
+        self.read_ranges(path, [(offset, array)] if size else [], stamp)
+        return array.tobytes()
+
 
 STORES: Registry[Store] = Registry(__package__)
 
