@@ -7,15 +7,16 @@ import io
 import os
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
-from mpdata.errors import ReadError, unreadable
+from mpdata.errors import unreadable, without_secrets
 from mpdata.storage import samples
 from mpdata.storage.directory import NO_CRC, STORED, Directory, Member, Members, load_or_build
 from mpdata.storage.local import LOCAL
 from mpdata.storage.paths import AnyPath, as_prefix
 from mpdata.storage.store import CUT_SHORT, Range, Store, fixed_folder, matching
-from mpdata.storage.window import open_window
+from mpdata.storage.streams import Piece, RemoteFile
+from mpdata.storage.window import Window
 
 # Reading through a gap up to this size is quicker than starting another read after it.
 LOCAL_GAP, REMOTE_GAP = 16 << 10, 2 << 20
@@ -39,8 +40,6 @@ class ArchiveStore(Store):
         self.gap = REMOTE_GAP if outer.is_remote else LOCAL_GAP
         self._cache: AnyPath | None = None
         self._known: Directory | None = None
-        # Asking for a remote archive's stamp is a request, so that waits until a read has failed.
-        self._is_trusted = False
 
     def read_members(self, stamp: int) -> Members:
         """Every file in the archive, by its ``plain_name``. Raises ``ValueError`` for damage."""
@@ -79,8 +78,7 @@ class ArchiveStore(Store):
         return self.stat(path)[1]
 
     def check(self, path: str, stamp: int | None) -> None:
-        if not (self._is_trusted and self._known and self._known.stamp == stamp):
-            self.outer.check(self.archive, stamp)
+        self.outer.check(self.archive, stamp)
 
     def open(self, path: str) -> BinaryIO:
         stamp, member = self._locate(path, None)
@@ -102,7 +100,8 @@ class ArchiveStore(Store):
             return super().read_ranges(path, ranges, stamp, file)
         if any(start < 0 or start + array.nbytes > member.size for start, array in ranges):
             raise unreadable(path, CUT_SHORT)
-        self.fetch(stamp, [(member.offset + start, array) for start, array in ranges if array.size])
+        shifted = [(member.offset + start, array) for start, array in ranges if array.size]
+        self.outer.read_ranges(self.archive, shifted, stamp)
 
     def columns(
         self, paths: Sequence[str], names: Sequence[str] | None
@@ -111,41 +110,32 @@ class ArchiveStore(Store):
         read = functools.partial(self._read_rows, directory)
         return samples.columns(directory.names, [*map(self._name, paths)], names, read)
 
-    def fetch(self, stamp: int, ranges: Sequence[Range]) -> None:
-        """Fill each array from its offset in the archive itself."""
-        try:
-            self.outer.read_ranges(self.archive, ranges, stamp)
-        except ReadError:
-            self._is_trusted = False
-            raise
-
-    def fetch_bytes(self, stamp: int, offset: int, size: int) -> bytes:
-        try:
-            return self.outer.read_bytes(self.archive, offset, size, stamp)
-        except ReadError:
-            self._is_trusted = False
-            raise
+    def fetch(self, stamp: int, offset: int, size: int) -> bytes:
+        """Some bytes of the archive itself."""
+        return self.outer.read_bytes(self.archive, offset, size, stamp)
 
     def window(self, stamp: int, offset: int, size: int) -> BinaryIO:
-        """A part of the archive as a stream."""
-        return open_window(functools.partial(self.fetch, stamp), offset, size, self.is_remote)
+        """A part of the archive as a stream. A remote one never reads ahead beyond that part."""
+        if not self.is_remote:
+            return cast(BinaryIO, Window(self.outer.open(self.archive), offset, size))
+
+        def piece(start: int, stop: int) -> Piece:
+            return start, self.fetch(stamp, offset + start, stop - start)
+
+        return cast(BinaryIO, RemoteFile((self.archive, stamp, offset, size), size, piece))
 
     def _directory(self) -> Directory:
         """It is read again when the archive has changed."""
-        if self._known is None or not self._is_trusted:
-            stamp = self.outer.stamp(self.archive)
-            if self._known is None or self._known.stamp != stamp:
-                read = functools.partial(self.read_members, stamp)
-                self._known = load_or_build(self.archive, stamp, self._cache, read)
-            self._is_trusted = self.is_remote
+        stamp = self.outer.stamp(self.archive)
+        if self._known is None or self._known.stamp != stamp:
+            read = functools.partial(self.read_members, stamp)
+            self._known = load_or_build(self.archive, stamp, self._cache, read)
         return self._known
 
     def _locate(self, path: str, stamp: int | None) -> tuple[int, Member]:
         """A member, and the stamp that the archive must have when the member is read."""
         if (directory := self._known) is None or directory.stamp != stamp:
-            if stamp is not None:  # First, or a new archive would seem only to lack this member.
-                self.outer.check(self.archive, stamp)
-                self._is_trusted = False
+            self.check(path, stamp)  # First, or a new archive would seem only to lack this member.
             directory = self._directory()
         return directory.stamp, self._find(directory, path)
 
@@ -156,13 +146,14 @@ class ArchiveStore(Store):
             name.encode(errors="surrogatepass").decode("cp437")
         )
         if member is None:
-            raise FileNotFoundError(errno.ENOENT, f"no such file in the {self.noun}", path)
+            reason = f"no such file in the {self.noun}"
+            raise FileNotFoundError(errno.ENOENT, reason, without_secrets(path))
         return member
 
     def _read_whole(self, path: str, stamp: int, member: Member) -> bytes:
         if member.method < 0:
             raise unreadable(path, self.refusals[member.method])
-        data = self.fetch_bytes(stamp, member.offset, member.packed)
+        data = self.fetch(stamp, member.offset, member.packed)
         return data if member.crc == NO_CRC else self._contents(data, member)
 
     def _contents(self, data: bytes, member: Member) -> bytes:
@@ -189,7 +180,7 @@ class ArchiveStore(Store):
                     if offset > end + self.gap or offset + packed > start + LONGEST_READ:
                         break
                     end = max(end, offset + packed)
-                data = self.fetch_bytes(directory.stamp, start, end - start)
+                data = self.fetch(directory.stamp, start, end - start)
             try:
                 stored = data[member.offset - start : member.offset - start + member.packed]
                 values[row] = parse(self._contents(stored, member))

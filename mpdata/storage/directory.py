@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpdata.errors import MpdataError
+from mpdata.errors import MpdataError, without_secrets
 from mpdata.process.records.table import Records
 from mpdata.storage.paths import AnyPath
 
@@ -76,7 +76,8 @@ def load_or_build(
     """The directory of an archive, from the folder ``cache`` if that has it."""
     if cache is None:
         return Directory(stamp, _table(read_members()))
-    digest = hashlib.sha256(f"{stamp} {path}".encode(errors="surrogatepass")).hexdigest()[:32]
+    name = f"{stamp} {without_secrets(path)}"
+    digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:32]
     file = os.path.join(os.path.expanduser(cache), f"archive-{CACHE_FORMAT}-{digest}.records")
     try:
         # A copy, since a mapped file for each of thousands of shards would use up the descriptors.

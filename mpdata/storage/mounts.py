@@ -149,7 +149,7 @@ class Storage:
         """The store for the files under a name that ends as an archive's does."""
         path = prefix[:-1]
         outer = self.of(path)
-        if prefix in self._folders:
+        if prefix in self._folders or re.fullmatch("https?://[^/]*", path):  # It may be a host.
             return outer
         with process_lock(f"mount {hash(prefix) % 1024}"):  # Threads must not each index it.
             if prefix in self._archives:

@@ -13,6 +13,7 @@ import warnings
 import zlib
 from collections.abc import Iterator
 
+from mpdata.errors import without_secrets
 from mpdata.storage.archive import LONGEST_READ, ArchiveStore
 from mpdata.storage.directory import NO_CRC, STORED, Members, plain_name
 from mpdata.storage.paths import is_url
@@ -51,7 +52,7 @@ class TarStore(ArchiveStore):
     @classmethod
     def for_archive(cls, outer: Store, path: str) -> Store | None:
         store = cls(outer, path)
-        head = store.fetch_bytes(outer.stamp(path), 0, min(BLOCK, outer.stat(path)[0]))
+        head = store.fetch(outer.stamp(path), 0, min(BLOCK, outer.stat(path)[0]))
         is_named = path.lower().endswith(cls.suffixes)
         if _is_header(head) or (is_named and head == ZEROS):
             return store
@@ -86,8 +87,8 @@ class TarStore(ArchiveStore):
         _follow(links, members)
         if repeated:
             warnings.warn(
-                f"{self.archive} repeats the names of {len(repeated):,} of its files, such as "
-                f"{repeated[0]}. The last file of each name is used, as when it is unpacked.",
+                f"{without_secrets(self.archive)} repeats the names of {len(repeated):,} of its "
+                f"files, such as {repeated[0]}. The last of each name is used, as in unpacking.",
                 stacklevel=2,
             )
         return members
@@ -107,7 +108,7 @@ class TarStore(ArchiveStore):
                 ahead = LONGEST_READ if self.is_remote else LOCAL_READ
                 ahead = ahead if offset <= count * self.gap else self.gap // 4
                 length = min(max(size, ahead), total - offset)
-                data, start = self.fetch_bytes(stamp, offset, length), offset
+                data, start = self.fetch(stamp, offset, length), offset
             return data[offset - start : offset - start + size]
 
         while not (has_ended and position + BLOCK > total):
@@ -201,7 +202,7 @@ def _follow(links: dict[str, str], members: dict[str, tuple[int, ...]]) -> None:
 
 
 def _how_to_unpack(path: str) -> str:
-    file = posixpath.basename(path.partition("?")[0]) if is_url(path) else path
+    file = posixpath.basename(path) if is_url(path) else path
     quoted = f'"{file}"' if os.name == "nt" else shlex.quote(file)
     return (
         "it is a compressed tar, which cannot be read out of order. "

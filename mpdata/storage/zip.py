@@ -11,6 +11,7 @@ import numpy as np
 from mpdata.storage.archive import ArchiveStore
 from mpdata.storage.directory import STORED, Member, Members, plain_name
 from mpdata.storage.store import STORES, Store
+from mpdata.storage.streams import reading_header
 
 # The start of a member's own header: the magic, then the sizes of its name and its extra field.
 HEADER, MAGIC = struct.Struct("<4s22xHH"), b"PK\x03\x04"
@@ -32,12 +33,17 @@ class ZipStore(ArchiveStore):
     def for_archive(cls, outer: Store, path: str) -> Store | None:
         # zipfile.is_zipfile would take a failed read for a file of another kind.
         store, size = cls(outer, path), outer.stat(path)[0]
-        tail = store.fetch_bytes(outer.stamp(path), max(0, size - TAIL), min(size, TAIL))
+        tail = store.fetch(outer.stamp(path), max(0, size - TAIL), min(size, TAIL))
         return store if END_MAGIC in tail else None
 
     def read_members(self, stamp: int) -> Members:
         size = self.outer.stat(self.archive)[0]
-        with self.window(stamp, 0, size) as file, zipfile.ZipFile(file) as archive:
+        # zipfile would take a request that failed for damage, and reading_header raises it.
+        with (
+            reading_header(),
+            self.window(stamp, 0, size) as file,
+            zipfile.ZipFile(file) as archive,
+        ):
             infos = archive.infolist()
         offsets, members = self._data_offsets(infos, size, stamp), {}
         spellings = {info.filename for info in infos}
@@ -82,7 +88,7 @@ class ZipStore(ArchiveStore):
         def extra_sizes(rows: Sequence[int]) -> list[int | None]:
             starts = [infos[row].header_offset for row in rows]
             headers = np.empty((len(rows), HEADER.size), np.uint8)
-            self.fetch(stamp, [*zip(starts, headers, strict=True)])
+            self.outer.read_ranges(self.archive, [*zip(starts, headers, strict=True)], stamp)
             found = zip(rows, starts, map(_header_size, map(bytes, headers)), strict=True)
             return [length and start + length - offsets[row] for row, start, length in found]
 

@@ -20,6 +20,7 @@ import mpdata
 from mpdata.storage.mounts import Storage
 from mpdata.storage.store import STORES, Store
 from tests.helpers import PICKLING, QUICK, load
+from tests.servers import web  # noqa: F401
 
 RANDOM = np.random.default_rng(0)
 SOUND = RANDOM.integers(-9999, 9999, 40_000).astype("<i2")
@@ -98,7 +99,6 @@ class Far(Store):
         return [path for path in self.files if path.startswith(folder + "/")]
 
     def stat(self, path):
-        self.requests.append("stat")
         if path not in self.files:
             raise FileNotFoundError(2, "no such file", path)
         return len(self.files[path]), 0
@@ -277,7 +277,7 @@ def test_a_remote_archive_takes_few_requests_and_then_one_for_each_item(far, kin
     far.files[url := f"far://x/{kind}"] = KINDS[kind](small | MEDIA)
     store = Storage().inside(url)
     assert store.columns([f"{url}/{n}.bin" for n in range(500)], None) == {"cls": [*range(500)]}
-    assert len(far.requests) < 25
+    assert len(far.requests) < 10
     audio = mpdata.AudioChunkDataset(f"{url}/wavs/a.wav", 1000, stride=1000)
     rows = mpdata.ArrayDataset(f"{url}/rows/1.npy", "x")
     images = mpdata.ImageListDataset([(f"{url}/pictures/a.png", 1)])
@@ -285,6 +285,20 @@ def test_a_remote_archive_takes_few_requests_and_then_one_for_each_item(far, kin
     assert np.array_equal(audio[3]["audio"][0] * 2**15, SOUND[3000:4000])
     assert np.array_equal(rows[4]["x"], ROWS[4]) and images[0]["pid"] == 1
     assert far.requests == [2000, ROWS[4].nbytes, len(PNG)]
+
+
+@pytest.mark.parametrize("kind", ["set.tar", "deflated.zip"])
+def test_a_signed_url_of_an_archive_is_read_and_its_replacement_is_refused(web, kind):  # noqa: F811
+    url = web.put(kind, KINDS[kind](MEDIA))
+    web.guard = lambda request: request.query == "key=secret"
+    audio = mpdata.AudioChunkDataset(f"{url}?key=secret", 20_000, stride=20_000)
+    items = load(audio, QUICK)
+    assert np.array_equal(np.hstack([i["audio"][0] for i in items]) * 2**15, [*SOUND] * 2)
+    web.put(kind, KINDS[kind]({"first": PNG * 200, **MEDIA}))
+    for index in (0, 3):
+        with pytest.raises(mpdata.ReadError, match="it changed") as caught:
+            audio[index]
+        assert "secret" not in str(caught.value) and "@" not in str(caught.value)
 
 
 def test_remote_shards_are_indexed_at_once(far, monkeypatch):
@@ -299,7 +313,7 @@ def test_the_cache_keeps_a_directory_until_the_archive_changes(far, tmp_path):
     def bytes_read():
         far.requests.clear()
         assert contents(url, Storage(cache=tmp_path))["a"] == b"1"
-        return sum(size for size in far.requests if size != "stat")
+        return sum(far.requests)
 
     assert bytes_read() > 10_000 > 1000 > bytes_read()
     (file,) = tmp_path.iterdir()
