@@ -106,8 +106,9 @@ class PathScan:
 
     def _add_folder(self, found: Resolved) -> None:
         """Take from a folder, glob or archive what the datasets would."""
-        media = (*suffixes_of([*AUDIO_DECODERS, *IMAGE_DECODERS]), *hdf5.SUFFIXES, "wav.scp")
-        if not any(file.lower().endswith(media) for file in found.files):
+        media = (*suffixes_of([*AUDIO_DECODERS, *IMAGE_DECODERS]), "wav.scp")
+        arrays = hdf5.SUFFIXES if found.kind == "folder" else suffixes_of(ARRAY_DECODERS)
+        if not any(file.lower().endswith(media + arrays) for file in found.files):
             found.open_archives()
         self.report.errors += [Problem(e.path or found.path, e.reason) for e in found.errors]
         found.errors, found.storage = [], None

@@ -97,6 +97,7 @@ class ArchiveStore(Store):
     ) -> None:
         stamp, member = self._locate(path, stamp)
         if member.method != STORED:
+            self.check(path, stamp)  # First, or a change would be taken for damage.
             return super().read_ranges(path, ranges, stamp, file)
         if any(start < 0 or start + array.nbytes > member.size for start, array in ranges):
             raise unreadable(path, CUT_SHORT)
