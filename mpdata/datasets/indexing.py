@@ -103,6 +103,7 @@ class Indexer:
         row_type: Callable[..., T],
         label: str,
         reads_all: bool = False,
+        may_be_wrong: Callable[[Store, T], bool] | None = None,
     ) -> list[list[T] | ReadError]:
         """For each path, the rows that ``probe`` finds in it, or why it cannot be read.
 
@@ -111,6 +112,7 @@ class Indexer:
             row_type: Makes such a tuple from its values.
             label: What the files are. It names the cache, so it must tell probes apart.
             reads_all: Whether the rows depend on all of a file, and not only on its header.
+            may_be_wrong: Whether a row that release 0.1 cached must be found anew, if it can be.
         """
         file = "" if self.cache is None or not paths else _cache_file(self.cache, label, paths)
         known, fresh = _load(file) if file else {}, {}
@@ -126,14 +128,21 @@ class Indexer:
             plain = without_secrets(path)
             name = path if plain == path else f"{plain} {store.stamp(path)}"
             if name in known and _has_stamp(store, path, known[name][0]):
-                self.fingerprints.append(known[name][2])
-                text = _renamed(known[name][1], plain, path)
-                return [row_type(*values) for values in json.loads(text)]
+                _, text, mark = known[name]
+                rows = [row_type(*values) for values in json.loads(_renamed(text, plain, path))]
+                if not mark and may_be_wrong and may_be_wrong(store, rows[0]):
+                    with contextlib.suppress(ReadError):
+                        return find(store, path, name)
+                self.fingerprints.append(mark)
+                return rows
+            return find(store, path, name)
+
+        def find(store: Store, path: str, name: str) -> list[T]:
             stamp, mark = store.stamp(path), fingerprint(store, path, reads_all)
             rows = probe(store, path)
             self.fingerprints.append(mark)
             if file and visit.failure is None:
-                fresh[name] = (stamp, _renamed(json.dumps(rows), path, plain), mark)
+                fresh[name] = (stamp, _renamed(json.dumps(rows), path, without_secrets(path)), mark)
             return rows
 
         results = list(self.map(lambda path: attempt(read, path), paths, f"Indexing {label}"))

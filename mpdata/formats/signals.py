@@ -31,9 +31,5 @@ class Signal(NamedTuple):
         return array_name(self.path, self.key)
 
 
-# The rows of older pickles lack the last fields, and namedtuple's own method ignores defaults.
-Signal._make = classmethod(lambda cls, row: cls(*row))  # type: ignore[method-assign, assignment]
-
-
 def array_name(path: str, key: str) -> str:
     return f"{path}[{key!r}]" if key else path

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from mpdata.datasets.arrays.dataset import ArrayDataset
-from mpdata.datasets.audio.clips import NO_SAMPLES, common_rate
+from mpdata.datasets.audio.clips import NO_SAMPLES, common_rate, holds_arrays
 from mpdata.datasets.audio.dataset import AudioChunkDataset
 from mpdata.datasets.audio.entries import Entry
 from mpdata.datasets.audio.list_files import read_entries
@@ -21,8 +21,8 @@ from mpdata.datasets.reid.splits import ReidSplits
 from mpdata.datasets.reid.unsplit import ids_in_paths
 from mpdata.datasets.sources import Named, Resolved, resolve, stated_lists
 from mpdata.errors import ArgumentError, MpdataError, Problem, ReadError, RecordError
-from mpdata.formats.arrays.decoder import ARRAY_DECODERS
 from mpdata.formats.audio.decoder import AUDIO_DECODERS
+from mpdata.formats.audio.pyav import VIDEO_SUFFIXES
 from mpdata.formats.decoder import suffixes_of
 from mpdata.formats.images.decoder import IMAGE_DECODERS
 from mpdata.formats.images.reader import ImageReader
@@ -113,12 +113,16 @@ class PathScan:
         self.report.errors += [Problem(e.path or found.path, e.reason) for e in found.errors]
         found.errors, found.storage = [], None
         pictures, clips = found.having(suffixes_of(IMAGE_DECODERS)), []
-        with contextlib.suppress(RecordError):  # It has no clips.
+        with contextlib.suppress(RecordError), warnings.catch_warnings():  # It may have no clips.
+            warnings.simplefilter("ignore")  # The report counts the files that are passed over.
             clips = clip_files(found)
         if clips and is_list(clips[0]):
-            return self._add_list(clips[0])
-        if pictures and clips and _is_array(clips[0]):  # Beside images, arrays are not audio.
-            clips = []
+            for path in clips:
+                self._add_list(path)
+            return
+        is_video = clips and clips[0].lower().endswith(VIDEO_SUFFIXES)
+        if pictures and clips and (is_video or self._is_array(clips[0])):
+            clips = []  # Beside images, these are not taken for audio.
         self.entries += map(Entry, clips)
         self.images += zip(pictures, ids_in_paths(pictures), strict=True)
         self._pass_over(sorted(set(found.files) - {*clips, *pictures}))
@@ -130,7 +134,7 @@ class PathScan:
         name = path.lower()
         if is_list(path):
             self._add_list(path)
-        elif name.endswith(suffixes_of(AUDIO_DECODERS)) or _is_array(path):
+        elif name.endswith(suffixes_of(AUDIO_DECODERS)) or self._is_array(path):
             self.entries.append(Entry(path))
         elif name.endswith(suffixes_of(IMAGE_DECODERS)) or (is_alone and self._is_image(path)):
             self.images.append((path, ids_in_paths([path])[0]))
@@ -138,6 +142,12 @@ class PathScan:
             self.entries.append(Entry(path))
         else:  # A shell has expanded a glob.
             self._pass_over([path])
+
+    def _is_array(self, path: str) -> bool:
+        try:
+            return holds_arrays(self.storage.of(path), path)
+        except ReadError:  # Its archive is damaged, which indexing will report.
+            return False
 
     def _is_image(self, path: str) -> bool:
         with contextlib.suppress(ReadError):
@@ -175,7 +185,7 @@ class PathScan:
         """Arrays state no rate and cannot be resampled, so they get a dataset of their own."""
         indexer = ScanIndexer(self.storage, threads)
         for are_arrays in (False, True):
-            if entries := [one for one in self.entries if _is_array(one.path) == are_arrays]:
+            if entries := [one for one in self.entries if self._is_array(one.path) == are_arrays]:
                 try:
                     rows = AudioRows(entries, indexer)
                     # Clips are decoded as they are stored, so any rate will do.
@@ -184,7 +194,7 @@ class PathScan:
                     )
                 except RecordError as error:  # None of them can be used.
                     indexer.problems += error.problems or [Problem(entries[0].path, str(error))]
-        unlisted = {one.path for one in self.entries if _is_array(one.path) and not one.source}
+        unlisted = {one.path for one in self.entries if self._is_array(one.path) and not one.source}
         for problem in indexer.problems:
             is_empty = problem.cause == NO_SAMPLES
             if is_empty or problem.path not in unlisted or not self._add_as_rows(problem):
@@ -204,9 +214,13 @@ class PathScan:
     def _add_as_rows(self, not_clips: Problem) -> bool:
         """Whether a file that holds no clips can be an ``ArrayDataset`` instead."""
         try:
-            self.tasks.add(ArrayDataset(not_clips.path, storage_options=self.storage.options))
+            with warnings.catch_warnings(record=True) as notes:
+                warnings.simplefilter("always", UserWarning)
+                self.tasks.add(ArrayDataset(not_clips.path, storage_options=self.storage.options))
         except RecordError:
             return False
+        causes = (" ".join(str(n.message).split()) for n in notes if n.category is UserWarning)
+        self.report.warnings += [not_clips._replace(cause=cause) for cause in causes]
         cause = f"it is read as rows, not as clips: {not_clips.cause}"
         self.report.warnings.append(not_clips._replace(cause=cause))
         return True
@@ -225,10 +239,6 @@ def _try_splits(found: Resolved, report: ScanReport, storage: Storage) -> None:
         needs = (error.needs,) if isinstance(error, RecordError) and error.needs else ()
         (report.warnings if needs else report.errors).append(problem)
         report.needs += needs
-
-
-def _is_array(path: str) -> bool:
-    return path.lower().endswith(suffixes_of(ARRAY_DECODERS))
 
 
 def _bad_rows(

@@ -113,11 +113,11 @@ class Tasks:
             self.images += (ImageTask(paths[n], dataset, n, pair) for n, pair in enumerate(ids))
         elif isinstance(dataset, AudioChunkDataset):
             speakers, texts = (dataset.records.column(name) for name in ("speaker", "text"))
-            for row, one in enumerate(map(Signal._make, dataset._clip_signals)):
+            for row, one in enumerate(itertools.starmap(Signal, dataset._clip_signals)):
                 first, size, _ = dataset._clip_spans[row]
                 listed = speakers[row], texts[row]
                 self.clips.append(SignalTask(one.name, dataset, one, first, size, *listed))
-            features = map(Signal._make, dataset._feature_signals or ())
+            features = itertools.starmap(Signal, dataset._feature_signals or ())
             self.features += (
                 SignalTask(one.name, dataset, one, 0, one.samples) for one in features
             )

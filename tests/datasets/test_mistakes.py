@@ -2,12 +2,15 @@
 
 import warnings
 
+import h5py
 import numpy as np
 import pytest
+import soundfile
 import torch
 from torch.utils.data import ConcatDataset, Subset
 
 import mpdata
+from mpdata.storage.local import LOCAL
 from tests.scanning.making import picture, sound
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -108,3 +111,27 @@ def test_a_batch_of_indices_points_to_batch_sampler(tmp_path):
     for kind in (mpdata.ArgumentError, TypeError):
         with pytest.raises(kind, match="batch_sampler="):
             list(loader)
+
+
+def test_a_length_that_release_01_cached_from_a_wrong_header_is_found_anew(tmp_path):
+    path, cache = tmp_path / "joined.wav", tmp_path / "cache"
+    soundfile.write(path, np.zeros(1000), 8000)
+    mpdata.AudioChunkDataset(path, cache=cache)
+    (file,) = cache.iterdir()
+    name, _, first_half, _ = mpdata.Records.load(file)[0]
+    path.write_bytes(path.read_bytes() * 2)
+    stamp = LOCAL.stamp(str(path))
+    mpdata.Records([(name, stamp, first_half)]).save(file)  # It kept no fingerprint.
+    assert mpdata.AudioChunkDataset(path, cache=cache)[0]["length"] == 2000
+    assert len(mpdata.Records.load(file)[0]) == 4
+
+
+def test_a_matlab_file_is_read_by_its_content(tmp_path):
+    with h5py.File(tmp_path / "new.mat", "w", userblock_size=512) as file:
+        file["wave"] = np.arange(100.0)
+    with open(tmp_path / "new.mat", "r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file")
+    soundfile.write(tmp_path / "old.mat", np.zeros(50), 8000, format="MAT5")
+    for name, samples in (("new.mat", 100), ("old.mat", 50)):
+        assert mpdata.AudioChunkDataset(tmp_path / name)[0]["length"] == samples
+        assert mpdata.scan(tmp_path / name).ok

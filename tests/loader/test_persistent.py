@@ -9,6 +9,6 @@ from tests.helpers import QUICK
 def test_torch_keeps_persistent_workers_where_we_look():
     options = {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": QUICK}
     loader = DataLoader(range(2), **options)
-    assert not private.has_persistent_workers(loader)
+    assert getattr(loader, private.PERSISTENT_ITERATOR) is None
     list(loader)
-    assert private.has_persistent_workers(loader)
+    assert getattr(loader, private.PERSISTENT_ITERATOR) is not None

@@ -22,9 +22,10 @@ from mpdata.errors import (
     unreadable,
 )
 from mpdata.formats.arrays.decoder import ARRAY_DECODERS, StoredArray, stored_arrays
+from mpdata.formats.arrays.hdf5 import Hdf5
 from mpdata.formats.arrays.reader import ArrayReader
 from mpdata.formats.audio.decoder import AudioReader, probe
-from mpdata.formats.decoder import suffixes_of
+from mpdata.formats.decoder import HEAD, suffixes_of
 from mpdata.formats.lists.dialect import Table
 from mpdata.formats.signals import Signal
 from mpdata.process.kinds import hdf5
@@ -64,9 +65,18 @@ class Clip(NamedTuple):
         return float(peak) / self.peak if peak and self.peak else 1.0
 
 
+def holds_arrays(store: Store, path: str) -> bool:
+    """By the suffix, except that both HDF5 and libsndfile have a format that ends in .mat."""
+    if not path.lower().endswith(".mat"):
+        return path.lower().endswith(suffixes_of(ARRAY_DECODERS))
+    with contextlib.suppress(OSError), store.open(path) as file:
+        return Hdf5().recognises(file.read(HEAD))
+    return False
+
+
 def clips_in(store: Store, path: str) -> list[Signal]:
     """The clips of one file, from headers. In an array, time is the longest axis."""
-    if not path.lower().endswith(suffixes_of(ARRAY_DECODERS)):
+    if not holds_arrays(store, path):
         return [within_limit(probe(store, path))]
     stored = sorted(stored_arrays(store, path), key=lambda array: natural_order(array.key))
     stored = [array for array in stored if array.shape] or stored  # a lone number is no clip
@@ -135,6 +145,15 @@ def _probe(store: Store, path: str, peak_of: str | int | None) -> list[_Peaked]:
         return [_Peaked(signal, _peak(reader, signal, peak_of)) for signal in signals]
 
 
+def _may_be_misread(store: Store, row: _Peaked) -> bool:
+    """Release 0.1 believed headers. Only plain samples that fill their file are surely right."""
+    signal = row.signal
+    if not signal.pcm:
+        return bool(signal.rate)
+    end = signal.offset + signal.samples * signal.channels * int(signal.pcm[2:])
+    return not 0 <= store.stat(signal.path)[0] - end <= 1
+
+
 def _peak(reader: AudioReader | ArrayReader, signal: Signal, channels: str | int) -> float:
     peak = 0.0
     for start in range(0, signal.samples, PEAK_BLOCK):
@@ -161,6 +180,7 @@ def find_clips(
         lambda signal, peak: _Peaked(Signal(*signal), peak),
         "audio" if peak_of is None else f"audio peaks (channels={peak_of})",
         reads_all=peak_of is not None,
+        may_be_wrong=_may_be_misread,
     )
     by_path = dict(zip(paths, headers, strict=True))
     clips, bad = [], []

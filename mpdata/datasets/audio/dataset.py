@@ -266,7 +266,7 @@ class AudioChunkDataset(BuiltinDataset):
     def _mpdata_keep(self, rows: np.ndarray) -> None:
         def kept(signals: Records) -> tuple[Records, TextColumn]:
             signals = take(signals, rows)
-            return signals, _places(list(map(Signal._make, signals)))
+            return signals, _places([Signal(*row) for row in signals])
 
         self._clip_signals, self._clip_places = kept(self._clip_signals)
         self._clip_spans = take(self._clip_spans, rows)
