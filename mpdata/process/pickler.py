@@ -265,7 +265,7 @@ def _transfer_error(root: object, culprit: object, error: Exception) -> Transfer
     what = f"{type(culprit).__module__}.{type(culprit).__qualname__}".removeprefix("builtins.")
     name = getattr(type(root), "_mpdata_name", "dataset")
     path = culprits.path_to(culprit, {name: root}) or f"A value in {name}"
-    if isinstance(error, RecursionError):
+    if isinstance(error, RecursionError) or isinstance(error.__cause__, RecursionError):
         problem = f"{name} is nested too deeply to pickle, near {path}"
         return culprits.Explanation(path, problem, "Flatten that structure.").error(" ")
     if "for writing" not in str(error):

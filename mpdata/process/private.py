@@ -1,5 +1,6 @@
 """Every private name of another library that mpdata uses. Tests pin each one."""
 
+import ctypes
 import gc
 import sys
 import threading
@@ -227,3 +228,14 @@ def options_in_url(file_system: Any, url: str) -> dict[str, Any]:
     The public ``url_to_fs`` would also make the file system, on fsspec's own event loop.
     """
     return dict(file_system._get_kwargs_from_urls(url))
+
+
+def abandon_pyav_converter() -> None:
+    """In a forked child, make PyAV start another converter of pixels, with threads of its own.
+
+    The parent's would wait for its threads for ever, also when it is freed, so it never is.
+    """
+    cache = getattr(sys.modules.get("av.video.frame"), "_thread_local", None)
+    if (converter := getattr(cache, "reformatter", None)) is not None:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(converter))
+        cache.reformatter = None  # type: ignore[union-attr]

@@ -21,6 +21,7 @@ from mpdata.datasets.reid.splits import ReidSplits
 from mpdata.datasets.reid.unsplit import ids_in_paths
 from mpdata.datasets.sources import Named, Resolved, resolve, stated_lists
 from mpdata.errors import ArgumentError, MpdataError, Problem, ReadError, RecordError
+from mpdata.formats.arrays.decoder import ARRAY_DECODERS
 from mpdata.formats.audio.decoder import AUDIO_DECODERS
 from mpdata.formats.audio.pyav import VIDEO_SUFFIXES
 from mpdata.formats.decoder import suffixes_of

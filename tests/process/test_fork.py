@@ -281,6 +281,17 @@ def test_a_decoder_with_threads_is_refused_by_name_and_lazy_cures_it(tmp_path):
     assert ours(counts) == [8, 8]
 
 
+def test_pyav_converts_pixels_in_a_worker_after_the_parent_has():
+    av = pytest.importorskip("av")
+
+    def level(_, i):
+        frame = av.VideoFrame.from_ndarray(np.full((96, 96, 3), 50 * i, np.uint8), "rgb24")
+        return round(frame.reformat(format="yuv420p").to_ndarray(format="rgb24").mean() / 50)
+
+    assert level(None, 1) == 1
+    assert ours(Items(None, level, 4)) == [0, 1, 2, 3]
+
+
 def test_ctrl_c_at_any_step_of_a_fork_is_raised_and_cuts_no_hook_short(tmp_path):
     source = """
         import ctypes, functools, os, signal, time
