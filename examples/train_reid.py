@@ -3,9 +3,13 @@
     python examples/train_reid.py                       # makes small images of its own
     python examples/train_reid.py --data omniglot.zip --workers 2 --start-method spawn
     torchrun --nproc-per-node 2 examples/train_reid.py
+    python examples/train_reid.py --shards s3://bucket/reid --stop-after 500
+    python examples/train_reid.py --shards s3://bucket/reid --resume
 
 --data is a folder or a zip that mpdata.ReidSplits.from_folder reads: Market-1501 and the like,
 or one folder per identity. If it has no split, a third of the identities are kept for the test.
+--shards is a folder or URL with train-*.tar, query-*.tar and gallery-*.tar, in which each image
+has a .json file with its pid and camid.
 """
 
 import argparse
@@ -29,6 +33,7 @@ import mpdata
 
 # Set by torchrun.
 RANK, RANKS = int(os.getenv("RANK", "0")), int(os.getenv("WORLD_SIZE", "1"))
+SPLITS = ("train", "query", "gallery")
 
 
 class ReidImages(mpdata.ImageListDataset):
@@ -132,12 +137,43 @@ def evaluate(net, loader, queries, device):
     return rank1_and_map(distances, pids[:queries], cams[:queries], pids[queries:], cams[queries:])
 
 
+def leave_ranks():
+    if RANKS > 1:
+        dist.barrier()  # or torch 2.4 may deadlock as it frees the last gather
+        dist.destroy_process_group()
+
+
+def make_splits(args, data):
+    options = {"dataset_class": ReidImages, "size": args.size, "seed": args.seed}
+    if args.shards:
+        globs = (f"{args.shards.rstrip('/')}/{name}-*.tar" for name in SPLITS)
+        return mpdata.ReidSplits(*globs, **options)
+    return mpdata.ReidSplits.from_folder(data, test_fraction=1 / 3, **options)
+
+
+def save_checkpoint(path, parts, progress):
+    """Rank 0's state serves every rank."""
+    if RANK == 0:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        state = {name: part.state_dict() for name, part in parts.items()}
+        torch.save({**state, "progress": progress}, path.with_suffix(".part"))
+        path.with_suffix(".part").replace(path)
+        print(f"Stopped after step {progress['step']}. Go on with --resume.")
+
+
+def load_checkpoint(path, parts):
+    if not path.exists():
+        raise SystemExit(f"There is no {path} to resume from. --stop-after writes one.")
+    state = torch.load(path, map_location="cpu", weights_only=True)
+    for name, part in parts.items():
+        part.load_state_dict(state[name])
+    return state["progress"]
+
+
 def run(args, data):
     started = time.perf_counter()
     torch.manual_seed(args.seed)
-    splits = mpdata.ReidSplits.from_folder(
-        data, test_fraction=1 / 3, dataset_class=ReidImages, size=args.size, seed=args.seed
-    )
+    splits = make_splits(args, data)
     train, query, gallery = splits.train, splits.query, splits.gallery
     if RANK == 0:
         print(splits)
@@ -158,14 +194,18 @@ def run(args, data):
     steps = args.epochs * len(train_loader)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, total_steps=steps)
 
-    before = evaluate(net, test_loader, len(query), args.device)
-    losses = []
+    parts = {"net": net, "optimizer": optimizer, "schedule": schedule, "loader": train_loader}
+    if args.resume:
+        progress = load_checkpoint(args.out / "checkpoint.pt", parts)
+    else:
+        before = evaluate(net, test_loader, len(query), args.device)
+        progress = {"step": 0, "before": before, "totals": [0.0] * args.epochs}
+    # Each rank sums its own losses. Those of an earlier run are counted once, by rank 0.
+    totals = torch.tensor(progress["totals"], dtype=torch.float64) * (RANK == 0)
     net.train()
-    with tqdm(total=steps, desc="training", disable=RANK > 0) as bar:
-        for epoch in range(args.epochs):
-            train.set_epoch(epoch)  # new shifts, also in workers that are already running
-            sampler.set_epoch(epoch)
-            total = 0.0
+    with tqdm(total=steps, initial=progress["step"], desc="training", disable=RANK > 0) as bar:
+        # The loader counts the epochs, so each pass has new batches and new shifts.
+        while progress["step"] < steps:
             for batch in train_loader:
                 features, logits = trained(batch["img"].to(args.device))
                 pids = batch["pid"].to(args.device)
@@ -175,14 +215,17 @@ def run(args, data):
                 loss.backward()
                 optimizer.step()
                 schedule.step()
-                total += loss.item()
+                totals[progress["step"] // len(train_loader)] += loss.item()
+                progress["step"] += 1
+                bar.set_postfix(loss=f"{loss.item():.3f}", refresh=False)
                 bar.update()
-            losses.append(sum(gather([total])) / RANKS / len(train_loader))
-            bar.set_postfix(loss=f"{losses[-1]:.3f}")
-    after = evaluate(net, test_loader, len(query), args.device)
-    if RANKS > 1:
-        dist.barrier()  # or torch 2.4 may deadlock as it frees the last gather
-        dist.destroy_process_group()
+                if progress["step"] == args.stop_after:
+                    progress["totals"] = sum(gather([totals])).tolist()
+                    save_checkpoint(args.out / "checkpoint.pt", parts, progress)
+                    return leave_ranks()
+    losses = (sum(gather([totals])) / RANKS / len(train_loader)).tolist()
+    before, after = progress["before"], evaluate(net, test_loader, len(query), args.device)
+    leave_ranks()
     if RANK > 0:
         return
 
@@ -201,6 +244,9 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--data", type=Path, help="a folder or zip (default: made-up images)")
+    parser.add_argument("--shards", help="a folder or URL with tar shards, in place of --data")
+    parser.add_argument("--stop-after", type=int, metavar="STEP", help="save a checkpoint and stop")
+    parser.add_argument("--resume", action="store_true", help="go on from the checkpoint in --out")
     parser.add_argument("--out", type=Path, default=Path("runs/reid"))
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--start-method", choices=multiprocessing.get_all_start_methods())
@@ -221,7 +267,7 @@ def main():
         join_ranks(args.device)
     with tempfile.TemporaryDirectory() as folder:
         try:
-            run(args, args.data or make_images(Path(folder)))
+            run(args, args.shards or args.data or make_images(Path(folder)))
         except mpdata.MpdataError as error:
             raise SystemExit(f"{type(error).__name__}: {error}") from None
 

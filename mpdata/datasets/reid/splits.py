@@ -11,11 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from mpdata.datasets.columns import ItemColumns
 from mpdata.datasets.images import ids as image_ids
 from mpdata.datasets.images import rows as image_records
 from mpdata.datasets.images.dataset import ImageListDataset
 from mpdata.datasets.images.ids import UNLABELLED
 from mpdata.datasets.images.root import ImageRoot
+from mpdata.datasets.images.sources import find_rows
 from mpdata.datasets.reid import layouts as reid_layouts
 from mpdata.errors import ArgumentError, RecordError, listing
 from mpdata.storage.mounts import Storage
@@ -61,7 +63,7 @@ class ReidSplits:
         columns = {}
         for name, records in zip(SPLITS, (train, query, gallery), strict=True):
             with _naming(name):
-                columns[name] = image_records.split(records, root)
+                columns[name] = find_rows(records, root, ItemColumns(None, None, None, ()), True)
         if options.get("coerce"):
             _share_numbers("pid", [columns["query"], columns["gallery"]])
             _share_numbers("camid", list(columns.values()))
