@@ -10,9 +10,12 @@ if TYPE_CHECKING:
     from mpdata.datasets.arrays.dataset import ArrayDataset
     from mpdata.datasets.audio.dataset import AudioChunkDataset
     from mpdata.datasets.base import LazyFileDataset
+    from mpdata.datasets.collate import pad_collate
     from mpdata.datasets.images.dataset import ImageListDataset
     from mpdata.datasets.reid.splits import ReidSplits
+    from mpdata.datasets.samplers.block import BlockSampler
     from mpdata.datasets.samplers.identity import IdentitySampler
+    from mpdata.datasets.samplers.length import LengthSampler
     from mpdata.diagnose.check import check
     from mpdata.formats.audio.mu_law import mu_law_decode, mu_law_encode
     from mpdata.formats.lists.list_file import ListFile
@@ -31,10 +34,12 @@ __all__ = [
     "ArgumentError",
     "ArrayDataset",
     "AudioChunkDataset",
+    "BlockSampler",
     "DataLoader",
     "IdentitySampler",
     "ImageListDataset",
     "LazyFileDataset",
+    "LengthSampler",
     "ListFile",
     "MpdataError",
     "ReadError",
@@ -46,6 +51,7 @@ __all__ = [
     "lazy",
     "mu_law_decode",
     "mu_law_encode",
+    "pad_collate",
     "scan",
     "to_plain",
     "worker_safe",
@@ -55,10 +61,12 @@ __all__ = [
 _MODULES = {
     "ArrayDataset": "datasets.arrays.dataset",
     "AudioChunkDataset": "datasets.audio.dataset",
+    "BlockSampler": "datasets.samplers.block",
     "IdentitySampler": "datasets.samplers.identity",
     "DataLoader": "loader.loader",
     "ImageListDataset": "datasets.images.dataset",
     "LazyFileDataset": "datasets.base",
+    "LengthSampler": "datasets.samplers.length",
     "ListFile": "formats.lists.list_file",
     "Records": "process.records.table",
     "ReidSplits": "datasets.reid.splits",
@@ -66,6 +74,7 @@ _MODULES = {
     "lazy": "process.proxy",
     "mu_law_decode": "formats.audio.mu_law",
     "mu_law_encode": "formats.audio.mu_law",
+    "pad_collate": "datasets.collate",
     "scan": "scanning.run",
     "to_plain": "formats.plain",
     "worker_safe": "process.safe",

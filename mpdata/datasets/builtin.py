@@ -12,10 +12,12 @@ import torch
 
 from mpdata.datasets import seeds
 from mpdata.datasets.base import LazyFileDataset
+from mpdata.datasets.blocks import file_blocks
 from mpdata.datasets.columns import LABEL, ItemColumns, WithLabel, selected, take
 from mpdata.errors import ArgumentError, ReadError, one_of
 from mpdata.formats.drawing import counted, escape, fragment
 from mpdata.process.records.table import Records
+from mpdata.storage.blocks import Keep
 
 Self = TypeVar("Self", bound="BuiltinDataset")
 
@@ -138,6 +140,15 @@ class BuiltinDataset(LazyFileDataset):
     def _mpdata_display(self) -> tuple[list[str], str]:
         """Some facts about the dataset as text, and a few of its files as HTML."""
         raise NotImplementedError
+
+    def _mpdata_item_blocks(self) -> np.ndarray:
+        """A number for the block of stored data in which each item begins."""
+        return self._mpdata_by_item(file_blocks(self._mpdata_storage, self.records.column("path")))
+
+    def _mpdata_keep_blocks(self, keep: Keep) -> None:
+        """From now on, keep this many blocks decoded."""
+        for store in self._mpdata_storage.stores:
+            store.keep_blocks(keep)
 
     def _repr_fields(self) -> str:
         raise NotImplementedError

@@ -23,6 +23,7 @@ from mpdata.errors import (
 )
 from mpdata.process.locks import process_lock
 from mpdata.process.records.table import Records
+from mpdata.storage.blocks import STORE_BLOCKS
 from mpdata.storage.mounts import Storage
 from mpdata.storage.network import OUTAGE, Unreachable, map_at_once
 from mpdata.storage.paths import AnyPath
@@ -145,7 +146,8 @@ class Indexer:
                 fresh[name] = (stamp, _renamed(json.dumps(rows), path, without_secrets(path)), mark)
             return rows
 
-        results = list(self.map(lambda path: attempt(read, path), paths, f"Indexing {label}"))
+        with STORE_BLOCKS.in_order():
+            results = list(self.map(lambda path: attempt(read, path), paths, f"Indexing {label}"))
         if fresh:
             _save(file, known | fresh)
         return results

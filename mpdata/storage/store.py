@@ -10,6 +10,7 @@ import numpy as np
 
 from mpdata.errors import ReadError, unreadable
 from mpdata.plugins import Registry
+from mpdata.storage.blocks import Keep
 from mpdata.storage.paths import AnyPath, is_hidden
 
 CUT_SHORT = "the file ends before its data does"
@@ -73,6 +74,14 @@ class Store(Protocol):
 
     def block(self, path: str) -> int | None:
         """The block of this store that holds the file, if its files are best read by block."""
+        return None
+
+    def keep_blocks(self, keep: Keep) -> None:
+        """Keep this many blocks decoded, because reads will go back and forth between them."""
+        return None
+
+    def classes(self, column: str) -> Sequence[str] | None:
+        """The names that a column's numbers stand for, if the store states them."""
         return None
 
     def is_file(self, path: str) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from mpdata.datasets import display
+from mpdata.datasets.blocks import row_blocks
 from mpdata.datasets.builtin import BuiltinDataset
 from mpdata.datasets.copies import Copies
 from mpdata.datasets.indexing import Indexer
@@ -25,6 +26,7 @@ from mpdata.formats.decoder import suffixes_of
 from mpdata.formats.drawing import counted
 from mpdata.formats.signals import AT_OFFSET, array_name
 from mpdata.process.records.table import Records
+from mpdata.storage.blocks import Keep
 from mpdata.storage.paths import AnyPath
 from mpdata.storage.store import Store
 
@@ -79,6 +81,8 @@ class ArrayDataset(BuiltinDataset):
     Attributes:
         records: One row per file: ``path``, ``rows``, and ``start``, the index of its first item.
     """
+
+    _mpdata_kept_blocks: Keep | None = None
 
     def __init__(
         self,
@@ -171,7 +175,20 @@ class ArrayDataset(BuiltinDataset):
         arrays = [
             a if stamp is None else a._replace(stamp=stamp) for a in self._stored_arrays(file)
         ]
-        return RowReader(self._mpdata_storage.of(arrays[0].path), arrays)
+        reader = RowReader(self._mpdata_storage.of(arrays[0].path), arrays)
+        if self._mpdata_kept_blocks:
+            reader.kept_chunks = self._mpdata_kept_blocks() * len(arrays)
+        return reader
+
+    def _mpdata_keep_blocks(self, keep: Keep) -> None:
+        super()._mpdata_keep_blocks(keep)
+        self._mpdata_kept_blocks = keep
+        self._mpdata_handles.release()  # Readers that are open already keep no chunks.
+
+    def _mpdata_item_blocks(self) -> np.ndarray:
+        files = list(map(self._stored_arrays, range(len(self.records))))
+        counts = np.diff(self.records.column("start"), append=self._item_count)
+        return row_blocks(self._mpdata_storage, files, counts)
 
     def _stored_arrays(self, file: int) -> list[StoredArray]:
         path, count = self.records[file][0], len(self._array_keys)

@@ -294,6 +294,14 @@ class AudioChunkDataset(BuiltinDataset):
             raise RecordError(listing(headline, problems, "Lower it, or pass short='pad'."))
         self._windows, self._item_count = windows, windows.count
 
+    def _mpdata_item_lengths(self) -> tuple[np.ndarray, int | None]:
+        """The samples of each item, padding included, and their rate."""
+        chunking, samples = self._windows.chunking, np.asarray(self.records.column("samples"))
+        if chunking.chunk_length:
+            return np.full(self._item_count, chunking.chunk_length), self.sample_rate
+        padded = np.maximum(samples, chunking.min_length or 0)
+        return self._mpdata_by_item(padded), self.sample_rate
+
     def _repr_fields(self) -> str:
         return f"items={self._item_count}, clips={len(self.records)}"
 

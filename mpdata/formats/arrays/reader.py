@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mpdata.errors import ReadError, unreadable
+from mpdata.formats.arrays.chunks import keeping_chunks
 from mpdata.formats.arrays.decoder import ARRAY_DECODERS, StoredArray
 from mpdata.formats.decoder import decoder_for
 from mpdata.formats.signals import AT_OFFSET, BY_DECODER, Signal
@@ -24,6 +25,8 @@ MAX_OPEN_ARRAYS = 32
 
 class ArrayReader:
     """Reads the arrays of one file, for one thread. The caller checks the file's stamp."""
+
+    kept_chunks = 0  # How many runs of chunked rows stay decoded, for reads that go by block.
 
     def __init__(self, store: Store, path: str) -> None:
         self._store, self._path = store, path
@@ -101,6 +104,9 @@ class ArrayReader:
                 raise self._reshaped(key)
             if len(self._opened) >= MAX_OPEN_ARRAYS:
                 self._opened.clear()
+            if self.kept_chunks:
+                name = self._path, self._store.stamp(self._path), key
+                data = keeping_chunks(data, name, self.kept_chunks)
             self._opened[key] = data
         return self._opened[key]
 

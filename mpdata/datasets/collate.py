@@ -1,0 +1,102 @@
+"""Collate items whose tensors differ in length."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import default_collate
+
+from mpdata.errors import ArgumentError
+
+LENGTHS = "lengths"
+
+
+def pad_collate(items: Sequence[Any], value: float | Mapping[Any, float] = 0) -> Any:
+    """Collate as torch does, but pad the last axis of each tensor or array to the longest.
+
+    A batch of dicts gains ``lengths``: for each key that has such an axis, a tensor of each item's
+    size before padding.
+
+    Args:
+        items: The items of one batch.
+        value: What to pad with, or a dict of that by key, in which a missing key means 0. Bind it
+            with ``functools.partial``.
+
+    Raises:
+        ArgumentError: Tensors differ in another axis, or their dtype cannot hold the value.
+
+    Example:
+        >>> batch = pad_collate([{"audio": torch.ones(1, 3)}, {"audio": torch.ones(1, 5)}])
+        >>> batch["audio"].shape, batch["lengths"]["audio"]
+        (torch.Size([2, 1, 5]), tensor([3, 5]))
+    """
+    if not len(items):
+        raise ArgumentError("items is empty, so there is no batch to make.")
+    return _collate(items, value, "item")
+
+
+def _collate(values: Sequence[Any], pad: Any, where: str) -> Any:
+    first = values[0]
+    if _has_axes(first):
+        return _padded(values, 0 if isinstance(pad, Mapping) else pad, where)
+    if isinstance(first, Mapping):
+        return _collate_dicts(values, pad, where)
+    if not isinstance(first, list | tuple):
+        return default_collate(list(values))
+    if len(sizes := sorted(set(map(len, values)))) > 1:
+        raise ArgumentError(
+            f"{where} is a {type(first).__name__} of {sizes[0]} values in one item, and of "
+            f"{sizes[-1]} in another. Make it a tensor, so that it can be padded."
+        )
+    parts = enumerate(zip(*values, strict=True))
+    batch = [_collate(part, pad, f"{where}[{at}]") for at, part in parts]
+    return type(first)(*batch) if hasattr(first, "_fields") else batch
+
+
+def _collate_dicts(values: Sequence[Any], pad: Any, where: str) -> dict[Any, Any]:
+    batch, lengths = {}, {}
+    for key in values[0]:
+        column = [value[key] for value in values]
+        own = pad.get(key, pad) if isinstance(pad, Mapping) else pad
+        batch[key] = _collate(column, own, f"{where}[{key!r}]")
+        if _has_axes(column[0]):
+            lengths[key] = torch.tensor([value.shape[-1] for value in column])
+    if lengths or where == "item":
+        if LENGTHS in batch:
+            raise ArgumentError(
+                f"{where} has a key {LENGTHS!r}, which pad_collate adds. Rename it."
+            )
+        batch[LENGTHS] = lengths
+    return batch
+
+
+def _has_axes(value: object) -> bool:
+    is_numbers = isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
+    return (is_numbers or isinstance(value, torch.Tensor)) and value.ndim > 0  # type: ignore[attr-defined]
+
+
+def _padded(values: Sequence[Any], pad: float, where: str) -> torch.Tensor:
+    tensors = list(map(torch.as_tensor, values))
+    first = tensors[0]
+    for other in tensors:
+        if other.ndim != first.ndim or other.shape[:-1] != first.shape[:-1]:
+            raise ArgumentError(
+                f"{where} has shape {list(first.shape)} in one item and {list(other.shape)} in "
+                "another, but only the last axis is padded. Move the axis that varies to the end."
+            )
+    sizes = [tensor.shape[-1] for tensor in tensors]
+    longest, dtype = max(sizes), functools.reduce(torch.promote_types, {t.dtype for t in tensors})
+    is_whole = not (dtype.is_floating_point or dtype.is_complex)
+    if is_whole and min(sizes) < longest and torch.tensor(pad).to(dtype).item() != pad:
+        raise ArgumentError(
+            f"{where} is {dtype}, which cannot hold value={pad!r}. "
+            "Pass a dict as value, to pad each key with its own."
+        )
+    batch = first.new_empty((len(tensors), *first.shape[:-1], longest), dtype=dtype)
+    for row, (tensor, size) in enumerate(zip(tensors, sizes, strict=True)):
+        batch[row, ..., :size] = tensor
+        if size < longest:
+            batch[row, ..., size:] = pad
+    return batch

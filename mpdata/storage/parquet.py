@@ -1,0 +1,297 @@
+"""The media in a Parquet file, with paths such as ``/data/train.parquet/audio/17/yes.flac``.
+
+A path gives the column, the row and the name that the row states. Any read decodes that column
+for the whole row group, which then stays in a bounded cache.
+"""
+
+import errno
+import glob
+import io
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from mpdata.errors import ReadError, unreadable
+from mpdata.process.records.table import Records, TextColumn
+from mpdata.storage.blocks import STORE_BLOCKS, Keep
+from mpdata.storage.local import LOCAL
+from mpdata.storage.paths import AnyPath, as_prefix, stem
+from mpdata.storage.row_groups import MAGIC, Field, RowGroups
+from mpdata.storage.store import CUT_SHORT, STORES, Range, Store, matching
+
+BINARY = ("binary", "large_binary", "binary_view")
+# Datasets choose their files by suffix, so a row that states none gets one from the first bytes
+# of its column. Decoders go by content, so the rows of a column may still differ in format.
+SIGNATURES = {
+    ".wav": rb"(RIFF|RIFX|RF64)....WAVE",
+    ".flac": rb"fLaC",
+    ".ogg": rb"OggS",
+    ".mp3": rb"ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",
+    ".aiff": rb"FORM....AIF",
+    ".m4a": rb"....ftypM4A",
+    ".jpg": rb"\xff\xd8\xff",
+    ".png": rb"\x89PNG",
+    ".webp": rb"RIFF....WEBP",
+    ".tif": rb"II[*+]\0|MM\0[*+]",
+    ".bmp": rb"BM....\0\0\0\0",
+    ".npy": rb"\x93NUMPY",
+    ".npz": rb"PK\x03\x04.{26,99}\.npy",
+    ".h5": rb"\x89HDF",
+}
+SUFFIXES = (*SIGNATURES, ".jpeg", ".tiff", ".opus")
+FEATURE_SUFFIXES = {"Audio": ".wav", "Image": ".png"}  # For a format that has no signature here.
+
+
+class Media(NamedTuple):
+    """A column whose values are files."""
+
+    field: Field
+    names: TextColumn
+    is_listed: bool  # Whether the file as a whole stands for this column.
+
+
+class Contents(NamedTuple):
+    groups: RowGroups
+    media: dict[str, Media]  # By the name of the column's folder.
+
+
+@STORES.register
+class ParquetStore(Store):
+    """Every member has the stamp of the whole file, and its row group as its block.
+
+    Listing the file gives its first column of each kind, such as audio or images, because a second
+    one holds masks or targets. Each column can be listed as a folder.
+    """
+
+    suffixes = (".parquet",)
+
+    def __init__(self, outer: Store = LOCAL, archive: str = "") -> None:
+        self._outer, self._archive, self.prefix = outer, archive, as_prefix(archive)
+        self.is_remote = outer.is_remote
+        self._known: Contents | None = None
+        self._keep: Keep | None = None
+        # Asking for a remote file's stamp is a request, so that waits until a read has failed.
+        self._is_trusted = False
+
+    @classmethod
+    def for_archive(cls, outer: Store, path: str) -> Store | None:
+        if not path.lower().endswith(cls.suffixes):
+            with outer.open(path) as file:
+                if file.read(len(MAGIC)) != MAGIC:
+                    return None
+        return cls(outer, path)
+
+    def prepare(self, cache: AnyPath | None) -> None:
+        self._contents()
+
+    def list(self, folder: str) -> Iterator[str]:
+        column, row, *_ = *self._parts(as_prefix(folder)), ""
+        for name, media in self._contents().media.items():
+            if name == column or (media.is_listed and not column):
+                rows = range(len(media.names))
+                rows = rows[int(row) :][:1] if row.isdecimal() else rows
+                paths = (self._path(name, media, at) for at in rows)
+                yield from (path for path in paths if path.startswith(as_prefix(folder)))
+
+    def glob(self, pattern: str) -> Iterable[str]:
+        """A column's name stands for its files, so that ``*.parquet/clean`` finds them."""
+        wanted = pattern[len(glob.escape(self.prefix)) :].replace(os.sep, "/")
+        column = wanted.partition("/")[0]
+        paths = self.list(self.prefix + column * (column in self._contents().media))
+        if wanted == column and column in self._contents().media:
+            return paths
+        names = matching(("/".join(self._parts(path)) for path in paths), wanted)
+        return (self.prefix + name.replace("/", self.prefix[-1]) for name in names)
+
+    def is_file(self, path: str) -> bool:
+        try:
+            return bool(self._find(self._contents(), path))
+        except (OSError, ValueError):
+            return False
+
+    def is_folder(self, path: str) -> bool:
+        return as_prefix(path) == self.prefix or super().is_folder(path)  # It may have no rows.
+
+    def stat(self, path: str) -> tuple[int, int]:
+        return len(self._bytes(path, None)), self.stamp(path)
+
+    def stamp(self, path: str) -> int:
+        self._find(contents := self._contents(), path)
+        return contents.groups.stamp
+
+    def check(self, path: str, stamp: int | None) -> None:
+        if not (self._is_trusted and self._known and self._known.groups.stamp == stamp):
+            self._outer.check(self._archive, stamp)
+
+    def open(self, path: str) -> BinaryIO:
+        return io.BytesIO(self._bytes(path, None))
+
+    def read(self, path: str, stamp: int | None, limit: int) -> bytes | None:
+        data = self._bytes(path, stamp)
+        return None if len(data) > limit else data
+
+    def read_ranges(
+        self, path: str, ranges: Sequence[Range], stamp: int | None, file: BinaryIO | None = None
+    ) -> None:
+        data = np.frombuffer(self._bytes(path, stamp), np.uint8)
+        for start, array in ranges:
+            if not 0 <= start <= len(data) - array.nbytes:
+                raise unreadable(path, CUT_SHORT)
+            array.reshape(-1).view(np.uint8)[:] = data[start : start + array.nbytes]
+
+    def columns(
+        self, paths: Sequence[str], names: Sequence[str] | None
+    ) -> Mapping[str, Sequence[object]]:
+        """A column of media gives each row's path. Other bytes are read only if asked for."""
+        groups, media = contents = self._contents()
+        rows = [self._find(contents, path)[1] for path in paths]
+        needed = sorted(set(map(groups.group_of, rows)))
+        covered = [row for group in needed for row in range(*groups.starts[group : group + 2])]
+        folders = {one.field[0]: folder for folder, one in media.items()}
+        found: dict[str, Sequence[object]] = {}
+        for column in groups.schema():
+            if names is not None and column.name not in names:
+                continue
+            if folder := folders.get(column.name):
+                found[column.name] = [self._path(folder, media[folder], row) for row in rows]
+            elif names is not None or not _holds_files(column.type):
+                values = self._values(groups, (column.name,), needed)
+                by_row = dict(zip(covered, values, strict=True))
+                found[column.name] = [by_row[row] for row in rows]
+        return found
+
+    def classes(self, column: str) -> Sequence[str] | None:
+        feature = _features(self._contents().groups.schema()).get(column, {})
+        return feature.get("names") if feature.get("_type") == "ClassLabel" else None
+
+    def block(self, path: str) -> int:
+        contents = self._known or self._contents()
+        return contents.groups.group_of(self._find(contents, path)[1])
+
+    def keep_blocks(self, keep: Keep) -> None:
+        self._keep = keep
+
+    def _bytes(self, path: str, stamp: int | None) -> bytes:
+        self.check(path, stamp)  # First, or a new file would seem only to lack this row.
+        if (contents := self._known) is None or contents.groups.stamp != stamp:
+            self._is_trusted &= stamp is None
+            contents = self._contents()
+        (media, row), groups = self._find(contents, path), contents.groups
+        group = groups.group_of(row)
+
+        def load() -> tuple[Sequence[bytes | None], int]:
+            values = self._values(groups, media.field, [group])
+            return values, sum(map(len, filter(None, values))) + 64 * len(values)
+
+        def keep() -> int:
+            return (self._keep() if self._keep else 2) * len(contents.media)
+
+        key = self._archive, groups.stamp, media.field, group
+        values = STORE_BLOCKS.get(key, keep, load)
+        if not (data := values[row - groups.starts[group]]):
+            fix = "A file that the row only names is not read: embed it, or leave the row out."
+            raise unreadable(path, f"its row holds no bytes. {fix}")
+        return data
+
+    def _values(self, groups: RowGroups, field: Field, which: Sequence[int]) -> Sequence[Any]:
+        try:
+            return [*groups.values(field, which)]
+        except ReadError:
+            self._is_trusted = False
+            raise
+        except Exception as error:  # pyarrow raises many kinds on damaged input.
+            raise unreadable(self._archive, error) from error
+
+    def _contents(self) -> Contents:
+        """They are read again when the file has changed."""
+        if self._known is None or not self._is_trusted:
+            stamp = self._outer.stamp(self._archive)
+            if self._known is None or self._known.groups.stamp != stamp:
+                groups = RowGroups(self._outer, self._archive, stamp)
+                self._known = Contents(groups, _find_media(groups, stem(self._archive)))
+            self._is_trusted = self.is_remote
+        return self._known
+
+    def _find(self, contents: Contents, path: str) -> tuple[Media, int]:
+        match self._parts(path):
+            case [column, number, name] if column in contents.media and number.isdecimal():
+                media, row = contents.media[column], int(number)
+                if row < len(media.names) and media.names.get(row) == name:
+                    return media, row
+        raise FileNotFoundError(errno.ENOENT, "no such row in the Parquet file", path)
+
+    def _parts(self, path: str) -> Sequence[str]:
+        return path[len(self.prefix) :].replace(os.sep, "/").split("/")
+
+    def _path(self, folder: str, media: Media, row: int) -> str:
+        return self.prefix + self.prefix[-1].join([folder, str(row), media.names.get(row)])
+
+
+def _find_media(groups: RowGroups, file_stem: str) -> dict[str, Media]:
+    """The columns of ``{bytes, path}``, and then those of plain bytes in a known format."""
+    schema, every = groups.schema(), range(len(groups.starts) - 1)
+    features, count = _features(schema), groups.starts[-1]
+    media: dict[str, Media] = {}
+    kinds: set[object] = set()
+    for column in sorted(schema, key=lambda column: str(column.type) in BINARY):
+        inner = {one.name: str(one.type) for one in _children(column.type)}
+        field: Field = (column.name, "bytes") if inner.get("bytes") in BINARY else (column.name,)
+        if len(field) == 1 and str(column.type) not in BINARY:
+            continue
+        has_names = inner.get("path", "").startswith(("string", "large_string"))
+        stated = groups.values((column.name, "path"), every) if has_names else [None] * count
+        names = [_plain(name or "") or _plain(f"{file_stem}-{n}") for n, name in enumerate(stated)]
+        kind = features.get(column.name, {}).get("_type")
+        if not all(name.lower().endswith(SUFFIXES) for name in names):
+            suffix = _suffix_by_content(groups, field) or FEATURE_SUFFIXES.get(str(kind), "")
+            if not suffix and len(field) == 1:
+                continue
+            names = [n if n.lower().endswith(SUFFIXES) else n + suffix for n in names]
+        table = Records.from_columns({"name": names}).column(0)
+        is_listed = kind not in kinds and (kind is not None or not media)
+        media[_plain(column.name.replace("/", "_")) or "_"] = Media(field, table, is_listed)
+        kinds.add(kind)
+    if not media:
+        raise ValueError(
+            f"none of its columns {schema.names[:20]} holds audio, images or arrays as encoded "
+            "files. If it lists paths, pass pandas.read_parquet(path) as the source."
+        )
+    return media
+
+
+def _suffix_by_content(groups: RowGroups, field: Field) -> str:
+    values = (value for n in range(len(groups.starts) - 1) for value in groups.values(field, [n]))
+    for _, value in zip(range(8), filter(None, values), strict=False):  # A few may be damaged.
+        for suffix, signature in SIGNATURES.items():
+            if re.match(signature, value, re.DOTALL):
+                return suffix
+    return ""
+
+
+def _plain(stated: str) -> str:
+    """The last part of a path, as a name that is neither hidden nor special on any system."""
+    path = stated.partition("::")[0]  # The Hub writes a member as zip://name::archive.
+    path = path.partition("?")[0] if "://" in path else path  # A query may hold a credential.
+    return path.replace("\\", "/").rpartition("/")[2].lstrip(".")
+
+
+def _children(arrow_type: Any) -> list[Any]:
+    return [arrow_type.field(at) for at in range(arrow_type.num_fields)]
+
+
+def _holds_files(arrow_type: Any) -> bool:
+    inner = (child.type for child in _children(arrow_type))
+    return str(arrow_type) in BINARY or any(map(_holds_files, inner))
+
+
+def _features(schema: Any) -> dict[str, dict[str, Any]]:
+    """What Hugging Face ``datasets`` says of each column, if it wrote the file."""
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {name: one for name, one in features.items() if isinstance(one, dict)}
+    except (TypeError, KeyError, ValueError, AttributeError):
+        return {}
