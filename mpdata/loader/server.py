@@ -7,6 +7,8 @@ import importlib
 import os
 import sys
 
+from mpdata.process.fork.hooks import on_fork
+
 
 def _preload() -> None:
     # What the program's own preloaded modules imported, they may have seeded on purpose.
@@ -18,7 +20,7 @@ def _preload() -> None:
             for name, module in modules.items():
                 (module.default_generator if name == "torch" else module).seed()
 
-    os.register_at_fork(after_in_child=reseed)
+    on_fork(lambda: None, lambda: None, reseed)
 
 
 def _is_server() -> bool:

@@ -6,8 +6,9 @@ import multiprocessing
 import sys
 from collections.abc import Iterator
 
-from mpdata.process import definitions, private, tensors
+from mpdata.process import definitions, private
 from mpdata.process.locks import process_lock
+from mpdata.process.spawn import tensors
 
 # Safe to import before a fork. The forkserver gets those that this process has imported.
 PRELOADED = ("h5py", "soundfile", "soxr", "PIL.Image", "simplejpeg")

@@ -20,7 +20,8 @@ from typing import Any, Literal, NoReturn
 import cloudpickle
 
 from mpdata.errors import TransferError
-from mpdata.process import culprits, definitions, kinds, private, protected, reads, shared, tensors
+from mpdata.process import culprits, definitions, kinds, private, protected, shared
+from mpdata.process.spawn import reads, tensors
 from mpdata.process.walk import attributes, is_users
 
 PROTOCOL = 5

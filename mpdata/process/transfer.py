@@ -13,8 +13,9 @@ import weakref
 from typing import Any, NoReturn, TypeVar, cast
 
 from mpdata.errors import TransferError
-from mpdata.process import definitions, libraries, protected, reads, shared, variables
+from mpdata.process import definitions, protected, shared
 from mpdata.process.pickler import DEFINITIONS, Pickler, Unpickler, natural_reduce
+from mpdata.process.spawn import libraries, reads, variables
 from mpdata.process.walk import ATOMS
 
 T = TypeVar("T")

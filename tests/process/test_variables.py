@@ -14,9 +14,9 @@ import torch
 from torch.utils.data import ConcatDataset
 
 import mpdata
-from mpdata.process import variables
-from mpdata.process.reads import Key, Variable
-from mpdata.process.summary import summarise
+from mpdata.process.spawn import variables
+from mpdata.process.spawn.reads import Key, Variable
+from mpdata.process.spawn.summary import summarise
 from tests.helpers import PICKLING, as_is, load, loader
 from tests.process import settings
 from tests.process.test_transfer import Holds, through_worker

@@ -1,7 +1,7 @@
 """The globals, class attributes and library settings that a dataset's code depends on."""
 
-from mpdata.process import libraries, reads, variables
-from mpdata.process.summary import summarise
+from mpdata.process.spawn import libraries, reads, variables
+from mpdata.process.spawn.summary import summarise
 
 Shown = dict[str, tuple[bytes, str]]  # By name: a digest to compare, and a text for messages.
 

@@ -13,8 +13,8 @@ from collections.abc import Callable
 from typing import Any
 
 from mpdata.process import definitions
-from mpdata.process.reads import Key, Variable
-from mpdata.process.summary import Summary, summarise
+from mpdata.process.spawn.reads import Key, Variable
+from mpdata.process.spawn.summary import Summary, summarise
 
 MISSING = object()
 
