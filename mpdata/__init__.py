@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from mpdata.datasets.audio.dataset import AudioChunkDataset
     from mpdata.datasets.base import LazyFileDataset
     from mpdata.datasets.collate import pad_collate
+    from mpdata.datasets.images.augment import Augment
     from mpdata.datasets.images.dataset import ImageListDataset
     from mpdata.datasets.reid.splits import ReidSplits
     from mpdata.datasets.samplers.block import BlockSampler
@@ -34,6 +35,7 @@ __all__ = [
     "ArgumentError",
     "ArrayDataset",
     "AudioChunkDataset",
+    "Augment",
     "BlockSampler",
     "DataLoader",
     "IdentitySampler",
@@ -61,6 +63,7 @@ __all__ = [
 _MODULES = {
     "ArrayDataset": "datasets.arrays.dataset",
     "AudioChunkDataset": "datasets.audio.dataset",
+    "Augment": "datasets.images.augment",
     "BlockSampler": "datasets.samplers.block",
     "IdentitySampler": "datasets.samplers.identity",
     "DataLoader": "loader.loader",

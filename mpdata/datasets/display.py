@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 WAVEFORMS, THUMBNAILS = 4, 8
 MOST_KEYS, FIRST_VALUES = 30, 6
+MOST_CLASSES = 60  # More than a caption has room for, so a longer list ends in an ellipsis.
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 MOST_VALUES = 2**21  # Of one clip or row, so that showing hours of audio is quick too.
 
 
@@ -33,11 +35,32 @@ def clip_figure(waveform: drawing.Waveform, signal: Signal, samples: int, *notes
     return drawing.figure(waveform.svg(), name, facts, *notes)
 
 
-def image_figure(image: "Image", path: str, pid: object, camid: object, *notes: str) -> str:
+def image_figure(
+    image: "Image",
+    path: str,
+    pid: object,
+    camid: object,
+    *notes: str,
+    mask: np.ndarray | None = None,
+) -> str:
     ids = [f"{name} {value}" for name, value in (("id", pid), ("cam", camid)) if value is not None]
     size = f"{image.width}×{image.height}"
     name = os.path.basename(path)
-    return drawing.figure(drawing.thumbnail(image), name, size, " · ".join(ids), *notes)
+    pictures = drawing.thumbnail(image)
+    if mask is not None:
+        classes, places = np.unique(mask, return_inverse=True)
+        pictures += drawing.thumbnail(_coloured(classes, places.reshape(mask.shape)))
+        notes = (*notes, f"mask: {', '.join(map(str, classes[:MOST_CLASSES].tolist()))}")
+    return drawing.figure(pictures, name, size, " · ".join(ids), *notes)
+
+
+def _coloured(classes: np.ndarray, places: np.ndarray) -> "Image":
+    """Class 0 is black. Each other id has one hue in all masks, far from the next id's."""
+    from PIL import Image
+
+    hues = classes * GOLDEN_RATIO % 1 * 255
+    colours = np.stack([hues, np.full(len(hues), 190), 240 * (classes != 0)], 1).astype(np.uint8)
+    return Image.frombytes("HSV", places.shape[::-1], colours[places].tobytes()).convert("RGB")
 
 
 def sheet(paths: Sequence[str], draw: Callable[[int], str], wide: bool) -> str:

@@ -13,6 +13,7 @@ from mpdata.datasets.audio.dataset import AudioChunkDataset
 from mpdata.datasets.builtin import BuiltinDataset
 from mpdata.datasets.display import clip_figure, image_figure
 from mpdata.datasets.images.dataset import ImageListDataset
+from mpdata.errors import ReadError
 from mpdata.formats.arrays.decoder import StoredArray
 from mpdata.formats.audio import wav
 from mpdata.formats.drawing import Waveform
@@ -71,8 +72,14 @@ class ImageTask(NamedTuple):
     ids: Ids
 
     def decode(self, draw: bool, stop: threading.Event) -> Outcome:
-        image = self.dataset._mpdata_stored_image(self.row)
-        figure = image_figure(image, self.name, *self.ids) if draw else ""
+        try:
+            image, mask = self.dataset._mpdata_stored(self.row)
+        except ReadError as error:
+            masks = self.dataset._mpdata_masks
+            if masks is None or error.path != masks[self.row][0]:
+                raise
+            raise ValueError(f"its mask {error.path} cannot be read: {error.reason}") from error
+        figure = image_figure(image, self.name, *self.ids, mask=mask) if draw else ""
         return Outcome(Picture(*image.size, *self.ids), figure=figure)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -14,15 +14,19 @@ from mpdata.datasets import display
 from mpdata.datasets.builtin import BuiltinDataset
 from mpdata.datasets.class_folders import class_rows
 from mpdata.datasets.columns import Classes, ItemColumns, Names, refuse, take
-from mpdata.datasets.images import ids, rows
+from mpdata.datasets.images import arguments, ids, rows
+from mpdata.datasets.images.augment import Augment, Choices, Size, centre_box, draw
 from mpdata.datasets.images.fields import FIELDS
-from mpdata.datasets.images.pixels import planes, resize
+from mpdata.datasets.images.masks import decode_mask, find_masks, finish_mask
+from mpdata.datasets.images.pixels import finish_image
 from mpdata.datasets.images.root import UNCHECKED, ImageRoot
 from mpdata.datasets.images.sources import find_rows
+from mpdata.datasets.partners import Partners
 from mpdata.datasets.tables import SourceColumns
-from mpdata.errors import ArgumentError, one_of, whole_number
+from mpdata.errors import one_of, whole_number
 from mpdata.formats.decoder import suffixes_of
 from mpdata.formats.drawing import counted
+from mpdata.formats.images import class_ids
 from mpdata.formats.images.decoder import IMAGE_DECODERS
 from mpdata.formats.images.reader import CHANNELS, MAX_PIXELS, ImageReader
 from mpdata.process.records.table import Records
@@ -41,22 +45,28 @@ class ImageListDataset(BuiltinDataset):
     """Images from ``(path, pid, camid)`` rows, which are all checked at construction.
 
     An item is ``{"img": [C, H, W], "pid": int, "camid": int, "impath": str}``, with ``dsetid``
-    if the rows have a fourth field. With ``label`` or ``fields`` the rows need no pid, and items
-    then have no ``pid`` and ``camid``.
+    if the rows have a fourth field. With ``label``, ``fields`` or ``masks`` the rows need no pid,
+    and items then have no ``pid`` and ``camid``.
 
     Args:
         records: Rows, a DataFrame, a list file or a glob of them. Pairs get camera 0. Or a
             folder, an archive, tar shards or Parquet files, with the columns that they hold.
         root: The folder or zip file that relative paths start from.
-        size: Resize to ``(height, width)``, bilinear.
+        size: Resize to ``(height, width)``, bilinear. One int gives a square.
+        crop: Keep the aspect, and take this share of the shorter side from the centre. If ``size``
+            is no square, it is a share of the largest central box of that shape.
+        augment: An ``Augment``: random crops, flips, shifts and erasing, which follow ``seed``.
+        masks: A folder of masks with the images' stems, or a function from an image's path to its
+            mask's. Items gain ``mask``: [H, W] int64 class ids that lie exactly on ``img``.
         mean: With ``std``, makes ``img`` float32, ``(pixel / 255 - mean) / std``, and not uint8.
         std: One number, or one for each channel, as for ``mean``.
         color: ``"RGB"``, ``"L"`` (grey) or ``"RGBA"``, whatever the files hold.
-        transform: Maps the PIL image to ``img``, in place of ``size``, ``mean`` and ``std``.
+        transform: Maps the PIL image to ``img``, in place of ``size``, ``mean`` and ``std``. It
+            cannot go with ``crop``, ``augment`` or ``masks``.
         relabel: Map pids to 0..N-1 in sorted order, leaving -1 alone. See ``pid_map``.
         coerce: Convert ids such as ``"0001"`` and ``3.0``, and number names in sorted order.
         check_files: Refuse missing files now, and files that have changed when they are read.
-        seed: Fixes ``rng`` and the global generators that ``transform`` draws from.
+        seed: Fixes ``rng``, ``augment`` and the global generators that ``transform`` draws from.
         on_error: ``"raise"``, or ``"replace"`` to warn and serve another item for a bad file.
         output: ``"torch"`` or ``"numpy"``.
         exif: Turn each image upright, as its EXIF orientation says.
@@ -69,7 +79,7 @@ class ImageListDataset(BuiltinDataset):
         fields: Columns of the source to put in ``records`` and in each item.
         label: The column that gives each item's ``label``. Names become positions in ``classes``.
         classes: The names of the classes, in order. By default, those in the column, sorted.
-        cache: A folder in which to keep the directories of archives, for a quicker next start.
+        cache: A folder in which to keep archives' directories and masks' sizes, for the next start.
         storage_options: Passed to fsspec for URLs, such as credentials or an endpoint.
 
     Attributes:
@@ -80,13 +90,20 @@ class ImageListDataset(BuiltinDataset):
 
     _stamps: Records
     _mpdata_sibling_size: tuple[int, int] | None = None  # ``ReidSplits`` sets it.
+    # A dataset that release 0.1 pickled has none of these three.
+    _mpdata_crop: float | None = None
+    _mpdata_augment: Augment | None = None
+    _mpdata_masks: Records | None = None  # The path and stamp of each row's mask.
 
     def __init__(
         self,
         records: rows.Rows,
         *,
         root: AnyPath | None = None,
-        size: tuple[int, int] | None = None,
+        size: int | tuple[int, int] | None = None,
+        crop: float | None = None,
+        augment: Augment | None = None,
+        masks: Partners | None = None,
         mean: ArrayLike | None = None,
         std: ArrayLike | None = None,
         color: str = "RGB",
@@ -109,27 +126,26 @@ class ImageListDataset(BuiltinDataset):
         storage_options: Mapping[str, object] | None = None,
     ) -> None:
         super().__init__(transform=transform, seed=seed, on_error=on_error, output=output)
-        self._target_size = _size(size)
-        self._image_reader = ImageReader(
+        size = self._target_size = arguments.size(size)
+        if transform is not None:
+            arguments.check_beside_transform(size, mean, crop, augment, masks)
+        self._mpdata_crop = crop = arguments.crop(crop, size)
+        self._mpdata_augment = arguments.augment(augment, size, crop)
+        self._image_reader = reader = ImageReader(
             color=one_of("color", color, *CHANNELS),
             exif=exif,
-            background=_background(background),
-            value_range=_value_range(value_range),
+            background=arguments.background(background),
+            value_range=arguments.value_range(value_range),
             max_pixels=whole_number("max_pixels", max_pixels),
-            draft=self._target_size if draft else None,
+            draft=arguments.draft_size(size, crop, augment) if draft else None,
         )
-        self._scale_and_shift = _scale_and_shift(mean, std, CHANNELS[color])
-        if transform is not None and (size is not None or mean is not None):
-            warnings.warn(
-                "size, mean and std are not applied when there is a transform. "
-                "Resize and normalise in the transform.",
-                stacklevel=2,
-            )
+        self._scale_and_shift = arguments.scale_and_shift(mean, std, CHANNELS[color])
 
         place = ImageRoot(root, Storage(options=storage_options, cache=cache))
         self._mpdata_storage = place.storage
-        wanted = ItemColumns(fields, label, classes, ("img", "impath"))
-        needs_pid = fields is None and label is None
+        keys = ("img", "impath") if masks is None else ("img", "impath", "mask")
+        wanted = ItemColumns(fields, label, classes, keys)
+        needs_pid = fields is None and label is None and masks is None
         columns = find_rows(records, place, wanted, needs_pid)
         paths, stamps = rows.check(columns, place, coerce=coerce, check_files=check_files)
         table: dict[str, Any] = {"path": paths}
@@ -143,6 +159,8 @@ class ImageListDataset(BuiltinDataset):
         if wanted.keys:
             wanted.extend(table, SourceColumns(place.storage, paths, columns.origins), problems)
             self._mpdata_columns = wanted
+        if masks is not None:
+            self._mpdata_masks = find_masks(masks, paths, place, reader, check_files, problems)
         refuse(problems)
         self._set_rows(table, stamps)
         # A saved table is mapped, so keeping it lets the ranks of a machine share one copy.
@@ -163,6 +181,8 @@ class ImageListDataset(BuiltinDataset):
     def _mpdata_keep(self, rows: np.ndarray) -> None:
         self._mpdata_count_ids()
         self._stamps, self._item_count = take(self._stamps, rows), len(rows)
+        if self._mpdata_masks is not None:
+            self._mpdata_masks = take(self._mpdata_masks, rows)
 
     def _mpdata_count_ids(self) -> None:
         pids, cameras = (
@@ -204,8 +224,8 @@ class ImageListDataset(BuiltinDataset):
     def _read_item(self, index: int) -> dict[str, Any]:
         path, *values = self.records[index]
         reader = self._image_reader
-        image = self._decode_image(
-            path, index, reader.pixels if self.transform is None else reader.image
+        image, mask = self._mpdata_decode(
+            index, path, reader.pixels if self.transform is None else reader.image
         )
         if not self._numberings:  # The rows have no ids.
             item = {"img": image, "impath": path}
@@ -213,33 +233,48 @@ class ImageListDataset(BuiltinDataset):
             item = {"img": image, "pid": values[0], "camid": values[1], "impath": path}
             if len(values) > 2 and self.records.names[3] == "dsetid":  # type: ignore[index]
                 item["dsetid"] = values[2]
+        if mask is not None:
+            item["mask"] = mask
         if self._mpdata_columns:
             self._mpdata_columns.add_to(item, self.records, index)
         return item
 
-    def _decode_image(self, path: str, index: int, decode: Callable[[bytes], T]) -> T:
-        (stamp,) = self._stamps[index]
+    def _mpdata_decode(
+        self, row: int, path: str, decode: Callable[[bytes], T]
+    ) -> tuple[T, np.ndarray | None]:
+        """A row's image at full size, and its mask if there are masks."""
+        (stamp,) = self._stamps[row]
+        if self._mpdata_masks is None:
+            return self._mpdata_read_file(path, stamp, decode), None
+        image, header = self._mpdata_read_file(
+            path, stamp, lambda data: (decode(data), class_ids.header(data))
+        )
+        path, stamp = self._mpdata_masks[row]
+        to_ids = functools.partial(decode_mask, header, self._image_reader.exif)
+        return image, self._mpdata_read_file(path, stamp, to_ids)
+
+    def _mpdata_read_file(self, path: str, stamp: int, decode: Callable[[bytes], T]) -> T:
         store = self._mpdata_storage.of(path)
         read = functools.partial(self._image_reader.read, store, path, decode)
         return read() if stamp == UNCHECKED else self._mpdata_copies.read(store, path, stamp, read)
 
-    def _mpdata_stored_image(self, index: int) -> Image:
-        return self._decode_image(self.records[index][0], index, self._image_reader.image)
+    def _mpdata_stored(self, row: int) -> tuple[Image, np.ndarray | None]:
+        return self._mpdata_decode(row, self.records[row][0], self._image_reader.image)
 
     def _mpdata_ids_of(self, row: int) -> tuple[int | None, int | None]:
         return self.records[row][1:3] if self._numberings else (None, None)
 
     def _mpdata_display(self) -> tuple[list[str], str]:
-        def draw(row: int) -> str:
-            columns, image = self._mpdata_columns, self._mpdata_stored_image(row)
+        def figure(row: int) -> str:
+            columns, (image, mask) = self._mpdata_columns, self._mpdata_stored(row)
             caption = columns.caption(self.records, row) if columns else ""
             return display.image_figure(
-                image, self.records[row][0], *self._mpdata_ids_of(row), caption
+                image, self.records[row][0], *self._mpdata_ids_of(row), caption, mask=mask
             )
 
         facts = [counted(self.num_pids, "id"), counted(self.num_cams, "camera")]
         facts = facts if self._numberings else []
-        return facts, display.sheet(self.records.column("path"), draw, wide=False)
+        return facts, display.sheet(self.records.column("path"), figure, wide=False)
 
     @functools.cached_property
     def _mpdata_storage(self) -> Storage:  # type: ignore[override]
@@ -248,7 +283,14 @@ class ImageListDataset(BuiltinDataset):
 
     def _finish_item(self, item: dict[str, Any], index: int) -> dict[str, Any]:
         if self.transform is None:
-            item["img"] = self._as_output(self._pixels(item["img"]))
+            pixels, size = item["img"], self._target_size
+            choices = self._mpdata_choices(pixels.shape[:2], index)
+            color = self._image_reader.color
+            planes = finish_image(pixels, size, choices, color, self._scale_and_shift)
+            item["img"] = self._as_output(planes)
+            if self._mpdata_masks is not None:
+                mask = finish_mask(item["mask"], pixels.shape[:2], size, choices)
+                item["mask"] = self._as_output(mask)
         else:
             item["img"] = self._run_transform(item["img"], index)
             if self._mpdata_sibling_size is not None:
@@ -268,79 +310,10 @@ class ImageListDataset(BuiltinDataset):
                 stacklevel=4,
             )
 
-    def _pixels(self, pixels: np.ndarray) -> np.ndarray:
-        color = self._image_reader.color
-        if self._target_size is not None:
-            pixels = resize(pixels, self._target_size, has_alpha=color == "RGBA")
-        return planes(pixels, CHANNELS[color], self._scale_and_shift)
-
-
-def _size(size: Sequence[int] | None) -> tuple[int, int] | None:
-    if size is None:
-        return None
-    try:
-        height, width = size
-    except (TypeError, ValueError):
-        raise ArgumentError(f"size must be (height, width), not {size!r}.") from None
-    height, width = whole_number("size[0]", height), whole_number("size[1]", width)
-    if height * width > MAX_PIXELS:
-        raise ArgumentError(f"size={size!r} is over the limit of {MAX_PIXELS:,} pixels.")
-    return height, width
-
-
-def _numbers(name: str, value: object, counts: tuple[int, ...], wanted: str) -> np.ndarray:
-    try:
-        numbers = np.asarray(value).ravel()
-    except (TypeError, ValueError):
-        numbers = np.empty(0)
-    if (
-        numbers.dtype.kind not in "iuf"
-        or len(numbers) not in counts
-        or not all(np.isfinite(numbers))
-    ):
-        raise ArgumentError(f"{name} must be {wanted}, not {value!r}.")
-    return numbers.astype(np.float64)
-
-
-def _scale_and_shift(
-    mean: ArrayLike | None, std: ArrayLike | None, channels: int
-) -> np.ndarray | None:
-    if mean is None and std is None:
-        return None
-    if mean is None or std is None:
-        raise ArgumentError("Pass both mean and std, or neither. mean=0, std=1 gives [0, 1].")
-    wanted = f"one number, or one for each of the image's channels ({channels})"
-    centre = _numbers("mean", mean, (1, channels), wanted)
-    spread = _numbers("std", std, (1, channels), wanted)
-    if spread.min() <= 0:
-        raise ArgumentError(f"std must be above 0, not {std!r}.")
-    if centre.max() > 1:
-        warnings.warn(
-            f"mean={mean!r} is above 1, but pixels are scaled to [0, 1] first. "
-            "Divide mean and std by 255.",
-            stacklevel=3,
-        )
-    pairs = np.empty((channels, 2), np.float32)
-    pairs[:, 0], pairs[:, 1] = 1 / (255 * spread), -centre / spread
-    return pairs
-
-
-def _background(value: object) -> tuple[int, ...] | None:
-    if value is None:
-        return None
-    wanted = "a grey level or (red, green, blue), in ints from 0 to 255"
-    levels = _numbers("background", value, (1, 3), wanted)
-    if np.asarray(value).dtype.kind == "f" or levels.min() < 0 or levels.max() > 255:
-        raise ArgumentError(f"background must be {wanted}, not {value!r}.")
-    return tuple(map(int, np.broadcast_to(levels, 3)))
-
-
-def _value_range(value: object) -> tuple[float, ...] | None:
-    if value is None:
-        return None
-    black, white = _numbers("value_range", value, (2,), "(black, white)").tolist()
-    if black >= white:
-        raise ArgumentError(
-            f"value_range must be (black, white) with black < white, not {value!r}."
-        )
-    return black, white
+    def _mpdata_choices(self, image: Size, index: int) -> Choices:
+        """How to change an item, whose decoded image has this height and width."""
+        size, share = self._target_size, self._mpdata_crop
+        box = centre_box(image, size, share) if size and share else None
+        if self._mpdata_augment is None:
+            return Choices(box)
+        return draw(self._mpdata_augment, self._mpdata_random(index, "augment"), image, size, box)

@@ -1,4 +1,4 @@
-"""From decoded [H, W, C] bytes to an item's resized and normalised [C, H, W] planes."""
+"""From decoded [H, W, C] bytes to an item's cropped, resized and normalised [C, H, W] planes."""
 
 import multiprocessing
 import os
@@ -6,9 +6,59 @@ import os
 import numpy as np
 import torch
 
+from mpdata.datasets.images.augment import Choices, Size
+from mpdata.formats.images.reader import CHANNELS
+
 # Torch's generic uint8 kernel is slower than Pillow, and wrong for an output one pixel wide.
 _TORCH_IS_QUICK = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 _IMPORTED_BY = os.getpid()
+
+
+def finish_image(
+    pixels: np.ndarray,
+    size: Size | None,
+    choices: Choices,
+    color: str,
+    scale_and_shift: np.ndarray | None,
+) -> np.ndarray:
+    """An item's ``img``, in an array of its own."""
+    if choices.crop is not None:
+        pixels = pixels[choices.crop.slices]
+    # Flipping and resizing commute, so the flip comes where there are fewer pixels.
+    flips_first = size is not None and pixels.shape[0] * pixels.shape[1] < size[0] * size[1]
+    if choices.flip and flips_first:
+        pixels = _flipped(pixels)
+    if size is not None:
+        pixels = resize(pixels, size, has_alpha=color == "RGBA")
+    if choices.flip and not flips_first:
+        pixels = _flipped(pixels)
+    result = planes(shifted(pixels, choices.shift), CHANNELS[color], scale_and_shift)
+    if choices.erase is not None:
+        rows, columns = choices.erase.slices
+        result[:, rows, columns] = 0
+    return result
+
+
+def _flipped(pixels: np.ndarray) -> np.ndarray:
+    if pixels.shape[2] != 4 or pixels.strides[2] != 1:
+        return pixels[:, ::-1]
+    # numpy moves a pixel as one word many times as fast as it moves its four bytes.
+    return pixels.view(np.uint32)[:, ::-1].copy().view(np.uint8)
+
+
+def shifted(array: np.ndarray, shift: tuple[int, int]) -> np.ndarray:
+    """Moved down and to the right along the first two axes, with zeros where nothing arrives."""
+    if shift == (0, 0):
+        return array
+    (down, right), (height, width) = shift, array.shape[:2]
+    result = np.zeros(array.shape, array.dtype)
+    source = array[_overlap(-down, height), _overlap(-right, width)]
+    result[_overlap(down, height), _overlap(right, width)] = source
+    return result
+
+
+def _overlap(shift: int, length: int) -> slice:
+    return slice(max(shift, 0), max(length + min(shift, 0), 0))
 
 
 def resize(pixels: np.ndarray, size: tuple[int, int], has_alpha: bool) -> np.ndarray:

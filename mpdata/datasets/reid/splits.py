@@ -14,16 +14,19 @@ import numpy as np
 from mpdata.datasets.columns import ItemColumns
 from mpdata.datasets.images import ids as image_ids
 from mpdata.datasets.images import rows as image_records
+from mpdata.datasets.images.augment import Augment
 from mpdata.datasets.images.dataset import ImageListDataset
 from mpdata.datasets.images.ids import UNLABELLED
 from mpdata.datasets.images.root import ImageRoot
 from mpdata.datasets.images.sources import find_rows
 from mpdata.datasets.reid import layouts as reid_layouts
 from mpdata.errors import ArgumentError, RecordError, listing
+from mpdata.process.records.table import Records
 from mpdata.storage.mounts import Storage
 from mpdata.storage.paths import AnyPath
 
 SPLITS = ("train", "query", "gallery")
+PIXEL_OPTIONS = ("size", "crop", "mean", "std")
 
 
 class ReidSplits:
@@ -37,6 +40,7 @@ class ReidSplits:
         gallery: The same.
         transform: For the training images.
         eval_transform: For the query and gallery images.
+        augment: For the training images. Its ``scale`` takes the place of ``crop`` there.
         relabel: Map the training pids to 0..N-1.
         dataset_class: A subclass of ``ImageListDataset`` to make the three from.
         **options: Other arguments of ``ImageListDataset``, for all three.
@@ -55,6 +59,7 @@ class ReidSplits:
         *,
         transform: Callable[[Any], Any] | None = None,
         eval_transform: Callable[[Any], Any] | None = None,
+        augment: Augment | None = None,
         relabel: bool = True,
         dataset_class: type[ImageListDataset] = ImageListDataset,
         **options: Any,
@@ -75,7 +80,11 @@ class ReidSplits:
             kept = options
             if own is not None and (transform is None or eval_transform is None):
                 # They are meant for the sets that have no transform.
-                kept = {k: v for k, v in options.items() if k not in ("size", "mean", "std")}
+                kept = {k: v for k, v in options.items() if k not in PIXEL_OPTIONS}
+            if name == "train" and augment is not None:
+                kept = {**kept, "augment": augment}
+                if getattr(augment, "scale", None) and eval_transform is None:
+                    kept.pop("crop", None)
             with _naming(name):
                 return dataset_class(columns[name], transform=own, relabel=relabel, **kept)
 
@@ -126,7 +135,7 @@ class ReidSplits:
         )
 
     def __add__(self, other: ReidSplits) -> ReidSplits:
-        """Both data sets, with pids and cameras kept apart, and the transforms of the left one."""
+        """Both data sets, with pids and cameras kept apart, and the left one's random changes."""
         if not isinstance(other, ReidSplits):
             return NotImplemented
         left, right = self._sets(), other._sets()
@@ -221,6 +230,8 @@ def _join(left: ImageListDataset, right: ImageListDataset, *ids: np.ndarray) -> 
         return (
             each._image_reader,
             each._target_size,
+            each._mpdata_crop,
+            each._mpdata_masks is None,
             scale,
             each._output_kind,
             each.transform is None,
@@ -229,7 +240,7 @@ def _join(left: ImageListDataset, right: ImageListDataset, *ids: np.ndarray) -> 
     if pixels(left) != pixels(right):
         raise ArgumentError(
             "These splits give different kinds of image. Before joining them, make both with the "
-            "same size, mean, std, color, transforms and other pixel options."
+            "same size, crop, mean, std, color, masks, transforms and other pixel options."
         )
     joined = copy.copy(left)
     joined._mpdata_storage = Storage(left._mpdata_storage.stores + right._mpdata_storage.stores)
@@ -237,4 +248,6 @@ def _join(left: ImageListDataset, right: ImageListDataset, *ids: np.ndarray) -> 
     table = dict(zip(("pid", "camid", "dsetid"), ids, strict=True))
     stamps = np.concatenate([each._stamps.column(0) for each in (left, right)])
     joined._set_rows({"path": [*left.paths, *right.paths], **table}, stamps)
+    if left._mpdata_masks is not None and right._mpdata_masks is not None:
+        joined._mpdata_masks = Records([*left._mpdata_masks, *right._mpdata_masks])
     return joined

@@ -207,7 +207,7 @@ def test_a_root_that_is_no_folder_or_zip_is_refused(folder, name):
 @pytest.mark.parametrize(
     "options",
     [
-        *[{"size": size} for size in (224, (0, 4), (4.5, 4), (1, 2, 3), (10**6, 10**6))],
+        *[{"size": size} for size in (0, True, 2.0, (0, 4), (4.5, 4), (1, 2, 3), (10**6, 10**6))],
         *[{"mean": mean, "std": 1} for mean in ([0.5, 0.5], "a", float("nan"), [[1], [1, 2]])],
         {"mean": 0.5},
         {"std": 0, "mean": 0},
