@@ -95,8 +95,8 @@ def _stored_range(image: Image, data: bytes) -> tuple[int | None, bool]:
     """The largest stored value if Pillow stretches the values, and whether it inverts them."""
     tags, bits = getattr(image, "tag_v2", {}), 8
     if image.format == "PPM" and image.mode in ("L", "I"):
-        largest = image.tile[0][3][-1]  # type: ignore[index]
-        return largest if isinstance(largest, int) else None, False
+        codec, _, _, arguments = image.tile[0]  # type: ignore[attr-defined]
+        return None if codec == "raw" else arguments[1], False
     if image.mode == "L":
         bits = data[24] if image.format == "PNG" else tags.get(_TIFF_BITS, (8,))[0]
     is_inverted = image.mode in ("1", "L") and tags.get(_TIFF_PHOTOMETRIC) == 0
