@@ -41,6 +41,11 @@ class ItemColumns:
     def classes(self) -> list[Any] | None:
         return None if self._classes is None else [json.loads(name) for (name,) in self._classes]
 
+    @property
+    def meaning(self) -> tuple[object, ...]:
+        """It is equal for two datasets whose columns can be put end to end."""
+        return self.keys, self.classes, self._as_json
+
     def extend(self, table: dict[str, Any], source: SourceColumns, problems: list[str]) -> None:
         """Add the columns to a table of records, and a sentence to ``problems`` for each fault."""
         # A text column that the dataset's own reader left empty may still be in the source.

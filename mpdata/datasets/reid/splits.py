@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,6 +20,7 @@ from mpdata.datasets.images.ids import UNLABELLED
 from mpdata.datasets.images.root import ImageRoot
 from mpdata.datasets.images.sources import find_rows
 from mpdata.datasets.reid import layouts as reid_layouts
+from mpdata.datasets.tables import SourceColumns
 from mpdata.errors import ArgumentError, RecordError, listing
 from mpdata.process.records.table import Records
 from mpdata.storage.mounts import Storage
@@ -65,10 +66,15 @@ class ReidSplits:
         **options: Any,
     ) -> None:
         root = ImageRoot(options.get("root"), Storage(options=options.get("storage_options")))
+        wanted = ItemColumns(options.get("fields"), options.get("label"), None, ())
         columns = {}
         for name, records in zip(SPLITS, (train, query, gallery), strict=True):
             with _naming(name):
-                columns[name] = find_rows(records, root, ItemColumns(None, None, None, ()), True)
+                columns[name] = find_rows(records, root, wanted, needs_pid=not wanted.keys)
+                if "pid" not in columns[name].values:
+                    raise RecordError("The rows have no pids. Give them a column called pid.")
+        if wanted.label and options.get("classes") is None:
+            options["classes"] = _shared_classes(wanted.label, columns.values(), root.storage)
         if options.get("coerce"):
             _share_numbers("pid", [columns["query"], columns["gallery"]])
             _share_numbers("camid", list(columns.values()))
@@ -178,6 +184,17 @@ def _share_numbers(name: str, group: list[image_records.Columns]) -> None:
             columns.numbers[name] = numbers
 
 
+def _shared_classes(
+    label: str, group: Iterable[image_records.Columns], storage: Storage
+) -> list[str] | None:
+    """The names in all the lists, so that each has one number. None if the labels are numbers."""
+    sources = (SourceColumns(storage, list(map(str, c.values["path"])), c.origins) for c in group)
+    values = [value for source in sources for value in source.get(label) or ()]
+    if not any(isinstance(value, str) and value for value in values):
+        return None
+    return sorted({str(value) for value in values if value is not None} - {""})
+
+
 def _check_queries(query: ImageListDataset, gallery: ImageListDataset) -> None:
     cameras: dict[int, set[int]] = {}
     for _, pid, camid, *_ in gallery.records:
@@ -242,10 +259,18 @@ def _join(left: ImageListDataset, right: ImageListDataset, *ids: np.ndarray) -> 
             "These splits give different kinds of image. Before joining them, make both with the "
             "same size, crop, mean, std, color, masks, transforms and other pixel options."
         )
+    columns = [each._mpdata_columns and each._mpdata_columns.meaning for each in (left, right)]
+    if columns[0] != columns[1]:
+        raise ArgumentError(
+            "These splits give different columns. Before joining them, make both with the same "
+            "fields, label and classes."
+        )
     joined = copy.copy(left)
     joined._mpdata_storage = Storage(left._mpdata_storage.stores + right._mpdata_storage.stores)
     joined._numberings = {"pid": None, "camid": None}
-    table = dict(zip(("pid", "camid", "dsetid"), ids, strict=True))
+    table: dict[str, Any] = dict(zip(("pid", "camid", "dsetid"), ids, strict=True))
+    for name in left._mpdata_columns.keys if left._mpdata_columns else ():
+        table.setdefault(name, [*left.records.column(name), *right.records.column(name)])
     stamps = np.concatenate([each._stamps.column(0) for each in (left, right)])
     joined._set_rows({"path": [*left.paths, *right.paths], **table}, stamps)
     if left._mpdata_masks is not None and right._mpdata_masks is not None:
