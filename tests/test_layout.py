@@ -14,6 +14,7 @@ LAYERS = [
     *("formats", "storage", "process", "plugins", "legacy", "errors"),
 ]
 WITHOUT_TORCH = set(LAYERS) - {"scanning", "diagnose", "loader", "datasets"}
+LAZY = ("private.py", "pt.py")  # They import torch only inside the functions that need it.
 
 
 def imports(path):
@@ -35,7 +36,7 @@ def test_imports_point_down(layer):
         for path in paths
         for name in imports(path)
         if (name.startswith("mpdata.") and name.split(".")[1] not in allowed)
-        or (layer in WITHOUT_TORCH and name.split(".")[0] == "torch" and path.name != "private.py")
+        or (layer in WITHOUT_TORCH and name.split(".")[0] == "torch" and path.name not in LAZY)
     ]
     assert paths and wrong == []
 

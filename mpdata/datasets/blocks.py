@@ -28,16 +28,15 @@ def file_blocks(storage: Storage, paths: Iterable[str]) -> np.ndarray:
 
 
 def row_blocks(
-    storage: Storage, files: Sequence[Sequence[StoredArray]], counts: np.ndarray
+    storage: Storage, files: Sequence[Sequence[StoredArray]], counts: np.ndarray, stride: int
 ) -> np.ndarray:
-    """A number for each item's block, given each file's arrays and its number of items."""
+    """A number for the block in which each item begins, given each file's arrays and items."""
     wholes = file_blocks(storage, (arrays[0].path for arrays in files))
     parts, unused = [], len(files)
     for arrays, count, whole in zip(files, counts.tolist(), wholes, strict=True):
-        rows = arrays[0].shape[0]
-        if count > 1 and (step := _rows_in_a_block(storage.of(arrays[0].path), arrays)) < rows:
-            # Where an item spans several rows, the items are spread evenly over the file.
-            parts.append(unused + np.arange(count) * rows // count // step)
+        store = storage.of(arrays[0].path)
+        if count > 1 and (step := _rows_in_a_block(store, arrays)) < arrays[0].shape[0]:
+            parts.append(unused + np.arange(count) * stride // step)
             unused = parts[-1][-1] + 1
         else:
             parts.append(np.full(count, whole))

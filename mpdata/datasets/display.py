@@ -74,20 +74,29 @@ def sheet(paths: Sequence[str], draw: Callable[[int], str], wide: bool) -> str:
     return drawing.sheet(figures, wide)
 
 
-def array_table(arrays: list[StoredArray], first_row: Callable[[StoredArray], object]) -> str:
-    """A table of the keys, with how the first row of each begins."""
+def array_table(
+    arrays: list[StoredArray],
+    shapes: list[tuple[int, ...]],
+    first: Callable[[StoredArray], object],
+    noun: str,
+) -> str:
+    """A table of the keys, with the shape of each in the first row or item, and how it begins."""
 
-    def beginning(array: StoredArray) -> str:
-        if math.prod(array.shape[1:]) > MOST_VALUES:
+    def beginning(array: StoredArray, shape: tuple[int, ...]) -> str:
+        if math.prod(shape) > MOST_VALUES:
             return "…"
         try:
-            values = np.ravel(np.asarray(first_row(array)))
+            values = np.ravel(np.asarray(first(array)))
         except Exception as error:
             return str(unreadable(array.path, error))
         text = ", ".join(str(value)[:80] for value in values[:FIRST_VALUES])
         return text + (", …" if len(values) > FIRST_VALUES else "")
 
-    lines: list[Sequence[object]] = [["key", "dtype", "shape of a row", "first row"]]
-    lines += [[a.key, a.dtype, a.shape[1:], beginning(a)] for a in arrays[:MOST_KEYS]]
+    head = ["key", "dtype", "shape of a row" if noun == "row" else "shape", f"first {noun}"]
+    shown = zip(arrays[:MOST_KEYS], shapes, strict=False)
+    return table([head, *([a.key, a.dtype, shape, beginning(a, shape)] for a, shape in shown)])
+
+
+def table(lines: Sequence[Sequence[object]]) -> str:
     rows = ("".join(f"<td>{escape(cell)}</td>" for cell in line) for line in lines)
     return f'<table class="keys">{"".join(f"<tr>{row}</tr>" for row in rows)}</table>'

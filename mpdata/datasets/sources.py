@@ -128,9 +128,14 @@ def sources_in(source: object, argument: str = "source") -> list[Named]:
     return [Named(os.path.expanduser(name), stated) for name, stated in named]
 
 
-def names_in(source: object, argument: str = "source") -> list[str]:
-    """The names that ``sources_in`` gives, for a dataset that reads no lists."""
-    return [name for name, _ in sources_in(source, argument)]
+def root_folder(storage: Storage, root: object) -> str:
+    """``root`` as an absolute path, or "" if there is none."""
+    if isinstance(root, str | os.PathLike) and os.fspath(root):
+        if storage.is_folder(folder := paths.absolute(os.path.expanduser(root))):
+            return folder
+    elif root is None:
+        return ""
+    raise ArgumentError(f"root must be a folder, not {root!r}.")
 
 
 def stated_lists(found: Resolved) -> list[str]:

@@ -11,7 +11,7 @@ from mpdata.datasets.audio.clips import NO_SAMPLES, common_rate, holds_arrays
 from mpdata.datasets.audio.dataset import AudioChunkDataset
 from mpdata.datasets.audio.entries import Entry
 from mpdata.datasets.audio.list_files import read_entries
-from mpdata.datasets.audio.rows import AudioRows, clip_files, root_folder
+from mpdata.datasets.audio.rows import AudioRows, clip_files
 from mpdata.datasets.images import rows as image_rows
 from mpdata.datasets.images.dataset import ImageListDataset
 from mpdata.datasets.images.root import ImageRoot
@@ -19,7 +19,7 @@ from mpdata.datasets.indexing import Indexer
 from mpdata.datasets.reid import layouts
 from mpdata.datasets.reid.splits import ReidSplits
 from mpdata.datasets.reid.unsplit import ids_in_paths
-from mpdata.datasets.sources import Named, Resolved, resolve, stated_lists
+from mpdata.datasets.sources import Named, Resolved, resolve, root_folder, stated_lists
 from mpdata.errors import ArgumentError, MpdataError, Problem, ReadError, RecordError
 from mpdata.formats.arrays.decoder import ARRAY_DECODERS
 from mpdata.formats.audio.decoder import AUDIO_DECODERS

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpdata.datasets.arrays.dataset import ArrayDataset, RowReader
+from mpdata.datasets.arrays.dataset import ArrayDataset
+from mpdata.datasets.arrays.reader import RowReader
 from mpdata.datasets.audio.dataset import AudioChunkDataset
 from mpdata.datasets.builtin import BuiltinDataset
 from mpdata.datasets.display import clip_figure, image_figure
@@ -97,7 +98,8 @@ class ArrayTask(NamedTuple):
             return not sum(b.dtype.kind in "fc" and not np.isfinite(b).all() for b in blocks)
 
         finite = self.dataset._mpdata_read(self.file, is_finite)
-        return Outcome(self.stored.shape[0], "" if finite else "it holds NaN or infinity")
+        rows = self.stored.shape[0] if self.stored.shape else 1
+        return Outcome(rows, "" if finite else "it holds NaN or infinity")
 
 
 class Tasks:

@@ -70,7 +70,8 @@ class AudioChunkDataset(BuiltinDataset):
         sample_rate: The rate that files must have. By default, that of most files.
         resample: Convert files of another rate instead of refusing them.
         channels: "mix" for their mean, "all", or the index of one.
-        features: A folder of ``<stem>.npy`` or ``.h5``, or a function from audio to feature path.
+        features: A folder of ``<stem>.npy``, ``.h5`` or ``.pt``, or a function from audio path to
+            feature path.
         hop_length: The samples per frame. Every start is a multiple of it.
         feature_frames: The frames in a chunk. By default ``chunk_length // hop_length``.
         feature_layout: How the files are stored: "bins,frames", "frames,bins", or "auto".

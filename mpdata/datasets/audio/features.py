@@ -125,6 +125,7 @@ def _feature_path(storage: Storage, features: Features, clip: Clip) -> str:
     paths = [absolute(n + end, folder) for n in names if n for end in (".npy", ".h5", ".hdf5")]
     if signal.key == WAVE and signal.path.startswith(as_prefix(folder)):
         paths.append(signal.path)
+    paths += [absolute(n + ".pt", folder) for n in names if n]
     return next(filter(storage.is_file, paths), paths[0])
 
 

@@ -8,9 +8,9 @@ from mpdata.datasets.audio.clips import is_records
 from mpdata.datasets.audio.entries import Entry
 from mpdata.datasets.audio.list_files import read_entries
 from mpdata.datasets.indexing import Indexer
-from mpdata.datasets.sources import Resolved, resolve, sources_in, stated_lists
+from mpdata.datasets.sources import Resolved, resolve, root_folder, sources_in, stated_lists
 from mpdata.datasets.tables import as_list, table_in
-from mpdata.errors import ArgumentError, RecordError, listing
+from mpdata.errors import RecordError, listing
 from mpdata.formats.arrays.decoder import ARRAY_DECODERS
 from mpdata.formats.audio import pyav
 from mpdata.formats.audio.decoder import AUDIO_DECODERS
@@ -53,16 +53,6 @@ def find_entries(storage: Storage, source: Any, root: paths.AnyPath | None) -> l
             else:
                 entries.append(Entry(file))
     return entries
-
-
-def root_folder(storage: Storage, root: object) -> str:
-    """``root`` as an absolute path, or "" if there is none."""
-    if isinstance(root, str | os.PathLike) and os.fspath(root):
-        if storage.is_folder(folder := paths.absolute(os.path.expanduser(root))):
-            return folder
-    elif root is None:
-        return ""
-    raise ArgumentError(f"root must be a folder, not {root!r}.")
 
 
 def clip_files(found: Resolved) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mpdata.errors import ReadError, unreadable
+from mpdata.formats.arrays.boxes import GAP, Box, plan_box
 from mpdata.formats.arrays.chunks import keeping_chunks
 from mpdata.formats.arrays.decoder import ARRAY_DECODERS, StoredArray
 from mpdata.formats.decoder import decoder_for
@@ -54,8 +55,27 @@ class ArrayReader:
         self._fill(array.stream, [(array.offset + index * values.nbytes, values)])
         return values
 
+    def box(self, array: StoredArray, box: Box, may_keep: bool = False) -> Any:
+        """A part of an array, in the stored dtype. It need not be contiguous.
+
+        Args:
+            may_keep: Whether to keep an array in Fortran order in memory, as ``row`` does.
+        """
+        if array.stream == BY_DECODER:
+            has_whole_rows = box and box[1:] == tuple(slice(0, size) for size in array.shape[1:])
+            return self._decoded(array.key, array.shape)[box[0] if has_whole_rows else box]
+        if array.fortran_order and may_keep:
+            return np.array(self._whole(array)[box], order="C")
+        # A deflated range is inflated from the last saved state, so a shorter gap saves nothing.
+        values, ranges = plan_box(array, box, GAP if array.stream == AT_OFFSET else self._spacing)
+        self._fill(array.stream, ranges)
+        return values
+
     def blocks(self, array: StoredArray, size: int) -> Iterator[np.ndarray]:
         """All of an array's values in their stored order, about ``size`` at a time."""
+        if array.stream == BY_DECODER and not array.shape:
+            yield np.asarray(self.box(array, ()))
+            return
         if array.stream == BY_DECODER:
             step = max(1, size // max(1, math.prod(array.shape[1:])))
             for start in range(0, array.shape[0], step):

@@ -23,6 +23,7 @@ ROLES = {
         *("offset", "end", "duration", "start_sample", "end_sample"),
     ),
     "images": ("path", "pid", "camid", "dsetid"),
+    "arrays": ("path",),
 }
 ROLE_ALIASES = {"start": "offset"}
 
@@ -30,7 +31,7 @@ ROLE_ALIASES = {"start": "offset"}
 class Expected(NamedTuple):
     """What the dataset that reads a list expects it to name."""
 
-    media: str  # "audio" or "images"
+    media: str  # "audio", "images" or "arrays"
     suffixes: tuple[str, ...]  # How the listed files' names end, in lower case.
     path_names: Collection[str]  # What a header may call their column, as ``plain_name`` gives it.
     exists: Callable[[str], bool]  # Whether a cell names a file that is there.

@@ -64,10 +64,12 @@ def test_an_npz_gives_the_arrays_that_numpy_finds_in_it(tmp_path):
         assert dataset[0] == {"bare": truth["bare"][0], "x": truth["x"][0]}
 
 
-def test_a_file_of_torch_save_is_named(tmp_path):
+def test_a_file_of_torch_save_that_was_zipped_again_is_named(tmp_path):
     torch.save(torch.ones(3), tmp_path / "a.pt")
+    with zipfile.ZipFile(tmp_path / "a.pt") as saved:
+        members = [(name, saved.read(name)) for name in saved.namelist()]
     with pytest.raises(RecordError, match=r"torch\.save"):
-        ArrayDataset(tmp_path / "a.pt")
+        ArrayDataset(zipped(tmp_path / "b.pt", members))
 
 
 def test_a_table_with_many_fields_is_read(tmp_path):
