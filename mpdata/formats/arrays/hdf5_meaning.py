@@ -30,6 +30,8 @@ EFFECTS: dict[str, tuple[object, str]] = {
 
 def placeholder(data: "Dataset") -> str:
     """What the array stands for if its values are no data at all, or else ""."""
+    if data.shape is None:
+        return "an HDF5 dataset with no values"
     names = _names(data)
     if "MATLAB_empty" in names and _value(data, "MATLAB_empty"):
         return "an empty MATLAB array"  # Its values are its sizes.

@@ -46,10 +46,10 @@ class Pt(ArrayDecoder):
 
     def open(self, store: Store, path: str, key: str) -> "_Loaded":
         with store.open(path) as file:
-            tensor = _load_whole(file, path)[key]
-        return _Loaded(
-            (tensor if _numpy_type(tensor) is not None else tensor.float()).numpy(force=True)
-        )
+            tensors = _load_whole(file, path)
+        tensor = tensors["" if "" in tensors else key]  # A dataset names a lone tensor as it likes.
+        tensor = tensor.float() if _numpy_type(tensor) is None else tensor
+        return _Loaded(tensor.numpy(force=True))
 
 
 class _Loaded:

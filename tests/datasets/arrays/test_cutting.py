@@ -104,6 +104,12 @@ def test_whole_files_may_differ_in_shape(tmp_path, form):
         ArrayDataset(tmp_path / "data", cache=tmp_path / "cache")
 
 
+def test_a_whole_file_gives_single_texts_but_no_dataset_without_values(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["name"], file["nothing"] = "Zoë", h5py.Empty("f4")
+    assert ArrayDataset(tmp_path, unit="file")[0] == {"name": "Zoë"}
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_a_patch_lies_at_one_place_in_all_keys_and_reaches_every_place(tmp_path, form):
     image = numbered(2, 4, 5, 300)

@@ -77,6 +77,13 @@ def test_a_folder_of_arrays_passes_over_checkpoints(tmp_path):
     assert torch.equal(mpdata.ArrayDataset(tmp_path / "model.pt", "x")[2]["x"], MEL[2])
 
 
+@pytest.mark.parametrize("tensor", [MEL.bfloat16(), MEL[:, ::2], (MEL * 1j).conj()])
+def test_a_tensor_that_is_loaded_whole_gives_rows_and_windows(tmp_path, tensor):
+    torch.save(tensor, tmp_path / "a.pt")
+    assert (mpdata.ArrayDataset(tmp_path / "a.pt")[1]["arr_0"] == tensor[1]).all()
+    assert (mpdata.ArrayDataset(tmp_path / "a.pt", "x", window=2)[1]["x"] == tensor[1:]).all()
+
+
 def test_a_lone_tensor_is_not_fetched_whole(tmp_path, web):  # noqa: F811
     torch.save(rows := torch.arange(2.0**21).reshape(-1, 16), tmp_path / "a.pt")
     dataset = mpdata.ArrayDataset(f"{web.upload(tmp_path)}/a.pt")
