@@ -3,6 +3,8 @@
 import json
 import math
 import numbers
+import unicodedata
+import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 
 from mpdata.datasets.tables import SourceColumns
 from mpdata.errors import ArgumentError, RecordError, listing
+from mpdata.formats.lists.dialect import plain_name
 from mpdata.formats.plain import to_plain
 from mpdata.process.records.table import Records
 
@@ -33,9 +36,15 @@ class ItemColumns:
             raise ArgumentError(f"label must be the name of one column, not {label!r}.")
         if clashes := [name for name in [*self.fields, *[LABEL] * bool(label)] if name in taken]:
             raise ArgumentError(f"Items have a key {clashes[0]!r} already. Rename that column.")
+        if label and LABEL in self.fields and plain_name(label) != LABEL:
+            raise ArgumentError(
+                f"label={label!r} and the field {LABEL!r} would have one key. Rename that column."
+            )
+        self.asked = list(dict.fromkeys([*self.fields, *filter(None, [label])]))  # Of the source.
         self.keys = list(dict.fromkeys([*self.fields, *[LABEL] * bool(label)]))
         self._classes = None if classes is None else _checked_classes(classes, label)
         self._as_json: set[str] = set()  # A table holds no lists, dicts or None.
+        self._dtypes: dict[str, np.dtype[Any]] = {}  # Of the JSON columns that hold arrays.
 
     @property
     def classes(self) -> list[Any] | None:
@@ -51,8 +60,12 @@ class ItemColumns:
         # A text column that the dataset's own reader left empty may still be in the source.
         own = {name: values for name, values in table.items() if _has_values(values)}
         found: dict[str, Any] = {}
-        for name in dict.fromkeys([*self.fields, *filter(None, [self.label])]):
-            values = None if name in own and name != self.label else source.get(name)
+        has_names = self._classes is not None and all(type(c) is str for c in self.classes or ())
+        for name in self.asked:
+            is_label = name == self.label
+            values = (
+                source.get(name, is_label and has_names) if is_label or name not in own else None
+            )
             found[name] = own.get(name) if values is None else values
         if absent := [name for name, values in found.items() if values is None]:
             known = list(dict.fromkeys([*source.names(), *own]))[:40]
@@ -64,6 +77,10 @@ class ItemColumns:
             table[LABEL] = self._targets(to_plain(list(found[self.label])), source, problems)
 
     def _storable(self, name: str, values: list[Any]) -> Sequence[Any]:
+        if all(getattr(value, "ndim", 0) for value in values):
+            dtypes = {np.asarray(value).dtype for value in values}
+            if all(dtype.kind in "biuf" for dtype in dtypes):
+                self._dtypes[name] = np.result_type(*dtypes)
         values = values if set(map(type, values)) <= {str, int, float} else to_plain(values)
         kinds = set(map(type, values))
         if kinds <= {str, type(None)} or kinds <= {bytes, type(None)}:
@@ -84,13 +101,16 @@ class ItemColumns:
                 bad[row] = f"has a {type(value).__name__} as its label, which only fields= can give"
         good = [value for row, value in enumerate(values) if row not in bad]
         if self._classes is None and any(isinstance(value, str) for value in good):
-            self._classes = _packed(sorted(set(map(str, good))))
+            names = sorted(set(map(_class_key, good)))
+            self._classes = _packed(names)
+            _warn_of_spellings(names)
         if (classes := self.classes) is not None:
-            position = {str(name): at for at, name in enumerate(classes)}
+            position = {_class_key(name): at for at, name in enumerate(classes)}
+            position |= {str(int(c)): at for at, c in enumerate(classes) if isinstance(c, bool)}
             for row, value in enumerate(values):
-                if row not in bad and str(value) not in position:
+                if row not in bad and _class_key(value) not in position:
                     bad[row] = f"has the label {value!r}, which is not in classes"
-            values = [position.get(str(value), 0) for value in values]
+            values = [position.get(_class_key(value), 0) for value in values]
         problems += [f"{source.where(row)} {bad[row]}" for row in sorted(bad)]
         return values
 
@@ -106,7 +126,10 @@ class ItemColumns:
         for name in self.keys:
             column = records.column(name)
             value = column.item(row) if isinstance(column, np.ndarray) else column.get(row)
-            item[name] = json.loads(value) if name in self._as_json else value
+            if name in self._as_json:
+                value = json.loads(value)
+                value = np.array(value, self._dtypes[name]) if name in self._dtypes else value
+            item[name] = value
 
 
 class WithLabel:
@@ -127,6 +150,24 @@ class WithLabel:
         raise AttributeError(
             f"This dataset has no {name}. It needs label=, and for classes, labels that are names."
         )
+
+
+def _class_key(value: object) -> str:
+    """What a label and its class share. 1 and 1.0 are one class."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _warn_of_spellings(names: list[str]) -> None:
+    first: dict[str, str] = {}
+    for name in (name for name in names if len(name) > 1):  # Letters are classes in each case.
+        plain = unicodedata.normalize("NFKC", name).casefold().strip(". ")
+        if first.setdefault(plain, name) != name:
+            warnings.warn(
+                f"{first[plain]!a} and {name!a} are two classes. If they are one, spell them "
+                "alike. If they are two, pass classes= to confirm it.",
+                stacklevel=5,
+            )
+            return
 
 
 def _has_values(column: Any) -> bool:
@@ -157,6 +198,12 @@ def selected(rows: Any, count: int) -> np.ndarray:
         raise ArgumentError(
             f"rows must be a mask of all {count:,} records or a list of their indices, "
             f"not {indices.dtype} of shape {indices.shape}."
+        )
+    # Columns hold True and False as 1 and 0, which ~ turns into -2 and -1.
+    if len(indices) == count > 2 and any(np.isin(indices, two).all() for two in ([0, 1], [-1, -2])):
+        raise ArgumentError(
+            "rows looks like a mask, but holds ints, which would be taken as indices. "
+            "Compare the column to get a mask, as in column == 1."
         )
     if not -count <= indices.min() <= indices.max() < count:
         raise ArgumentError(
@@ -193,7 +240,7 @@ def _checked_classes(classes: Any, label: str | None) -> Records:
     )
     names = to_plain(list(classes)) if is_ordered else []
     is_valid = all(isinstance(name, str | int | float) for name in names)
-    if not names or not is_valid or len(set(map(str, names))) < len(names):
+    if not names or not is_valid or len(set(map(_class_key, names))) < len(names):
         raise ArgumentError(
             f"classes must be a list of different names, in order, not {classes!r}."
         )

@@ -3,13 +3,14 @@
 import os
 import re
 import reprlib
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from mpdata.errors import IN_MEMORY, ArgumentError, RecordError, line_of
-from mpdata.formats.lists.dialect import Table, as_written, plain_name
+from mpdata.formats.lists.dialect import Table, as_written, most, plain_name
 from mpdata.process.records.table import Records
 from mpdata.storage.mounts import Storage
 
@@ -18,7 +19,13 @@ Origin = tuple[Table, int] | None
 
 # With a leading zero it is a name, and "1,250" might be either of two numbers.
 INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})")
-DECIMAL = re.compile(r"[-+]?((0|[1-9]\d{0,17})(\.\d*|,(?!\d{3}$)\d+)?|\.\d+)([eE][-+]?\d+)?", re.A)
+DECIMAL = re.compile(
+    r"[-+]?(((0|[1-9]\d{0,17})(\.\d*|,(?!\d{3}$)\d+)?|\.\d+)(e[-+]?\d+)?|inf(inity)?)", re.A | re.I
+)
+LIKE_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)*")
+# How R, pandas, databases and spreadsheets write a missing number.
+NO_NUMBER = re.compile(r"#?n/a|<?na>?|-?nan|null|none|#[a-z/0]+[!?]", re.I)
+TRUTH = {"true": 1, "false": 0}
 
 
 def table_in(source: Any, shapes: Sequence[Sequence[str]] = (("path", "label"),)) -> Table | None:
@@ -29,9 +36,8 @@ def table_in(source: Any, shapes: Sequence[Sequence[str]] = (("path", "label"),)
     """
     header: Sequence[Any] | None = None
     if hasattr(source, "iloc") and hasattr(source, "columns"):
-        header = list(source.columns)
-        columns = (source.iloc[:, at].astype(object) for at in range(len(header)))
-        rows: list[Any] = list(zip(*(c.where(c.notna(), None) for c in columns), strict=True))
+        header, columns = _frame_columns(source)
+        rows: list[Any] = list(zip(*(column.tolist() for column in columns), strict=True))
     elif isinstance(source, Records | list | tuple | np.ndarray) and len(source):
         rows, header = list(source), getattr(source, "names", None)
         if isinstance(rows[0], str | bytes | os.PathLike):
@@ -54,8 +60,29 @@ def table_in(source: Any, shapes: Sequence[Sequence[str]] = (("path", "label"),)
             f"Row {odd[0]} has {len(rows[odd[0]])} values, but the columns are {list(header)}. "
             "To name other columns, pass dicts or a DataFrame."
         )
-    cells = [[os.fspath(v) if isinstance(v, os.PathLike) else v for v in row] for row in rows]
+    cells = [list(map(_cell, row)) for row in rows]
     return Table(IN_MEMORY, list(map(str, header)), cells, list(range(len(cells))))
+
+
+def _frame_columns(frame: Any) -> tuple[list[Any], list[Any]]:
+    """A DataFrame's names and columns. Its index counts too, unless it only numbers the rows."""
+    header = list(frame.columns)
+    columns = [frame.iloc[:, at] for at in range(len(header))]
+    for level, name in enumerate(frame.index.names):
+        values = frame.index.get_level_values(level)
+        if (name is not None or values.dtype.kind == "O") and name not in header:
+            header.append("index" if name is None else name)
+            columns.append(values)
+    return header, columns
+
+
+def _cell(value: Any) -> Any:
+    """A path as text, and each of pandas's marks for a missing value as None."""
+    if isinstance(value, float | np.floating):
+        return None if value != value else value
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _require(rows: list[Any], kind: Any, what: str) -> None:
@@ -85,8 +112,8 @@ class SourceColumns:
         own = [name for table in self._tables.values() for name in table.header or ()]
         return list(dict.fromkeys([*own, *self.from_stores(None)]))
 
-    def get(self, name: str) -> list[Any] | None:
-        """A column, or None if there is none. A list file's column of numbers gives numbers."""
+    def get(self, name: str, as_text: bool = False) -> list[Any] | None:
+        """A column, or None if there is none. A text file's numbers are converted by default."""
         places = {key: _place(table, name) for key, table in self._tables.items()}
         if all(at is None for at in places.values()):
             return self.from_stores([name]).get(name)
@@ -97,10 +124,31 @@ class SourceColumns:
                 values[row] = cells[at] if at < len(cells) else None
         if not all(table.separator for table in self._tables.values()):  # JSON has its own types.
             return values
-        for pattern, number in ((INTEGER, int), (DECIMAL, float)):
-            if all(pattern.fullmatch(value) for value in values if value):
-                return [number(value.replace(",", ".")) if value else None for value in values]
-        return [value and as_written(value) for value in values]
+        numbers = None if as_text else self._numbers(name, values)
+        return numbers or [value and as_written(value) for value in values]
+
+    def _numbers(self, name: str, cells: list[Any]) -> list[Any] | None:
+        """The cells as numbers, or None if they are text. Warn if they are nearly numbers."""
+        filled = [cell for cell in dict.fromkeys(cells) if cell and not NO_NUMBER.fullmatch(cell)]
+        if not filled and any(cells):
+            return None
+        if all(cell.lower() in TRUTH for cell in filled):
+            return [TRUTH.get(str(cell).lower()) for cell in cells]
+        # Only a list with semicolons surely means 1.2 by "1,2". Elsewhere it may be two labels.
+        has_commas = all(table.separator == ";" for table in self._tables.values())
+        odd = [c for c in filled if not DECIMAL.fullmatch(c) or ("," in c and not has_commas)]
+        if not odd:
+            number = int if all(map(INTEGER.fullmatch, filled)) else float
+            return list(map({cell: number(cell.replace(",", ".")) for cell in filled}.get, cells))
+        odd = [cell for cell in odd if not re.fullmatch(r"[0-9]+", cell)]  # 007 is a name.
+        if odd and most(LIKE_NUMBER.fullmatch(cell) for cell in cells if cell):
+            warnings.warn(
+                f"The column {name!r} is read as text and not as numbers, since "
+                f"{self.where(cells.index(odd[0]))} has {odd[0][:40]!r}. Write numbers as 1250.5, "
+                "or pass a DataFrame that has the types that you want.",
+                stacklevel=5,
+            )
+        return None
 
     def from_stores(self, names: Sequence[str] | None) -> dict[str, list[Any]]:
         """The columns that shards and Parquet files keep beside their files."""

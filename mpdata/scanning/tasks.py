@@ -126,6 +126,10 @@ class Tasks:
                 first, size, _ = dataset._clip_spans[row]
                 listed = speakers[row], texts[row]
                 self.clips.append(SignalTask(one.name, dataset, one, first, size, *listed))
+                for signals, _ in dataset._mpdata_aligned.values():
+                    other = Signal(*signals[row])
+                    span = (first, size) if other.rate == one.rate else (0, other.samples)
+                    self.clips.append(SignalTask(other.name, dataset, other, *span))
             features = itertools.starmap(Signal, dataset._feature_signals or ())
             self.features += (
                 SignalTask(one.name, dataset, one, 0, one.samples) for one in features

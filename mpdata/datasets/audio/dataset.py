@@ -165,7 +165,7 @@ class AudioChunkDataset(BuiltinDataset):
             self._mpdata_storage = indexer.storage
         else:
             self._mpdata_storage.cache = cache
-            entries = find_entries(self._mpdata_storage, source, root)
+            entries = find_entries(self._mpdata_storage, source, root, columns.asked)
             indexer = Indexer(self._mpdata_storage, cache, skip_bad=on_error == "replace")
         clips = audio_clips.find_clips(
             entries,

@@ -3,6 +3,7 @@
 import math
 import re
 import warnings
+from collections.abc import Collection
 from typing import Any
 
 from mpdata.datasets.audio.entries import Entry
@@ -10,7 +11,15 @@ from mpdata.datasets.audio.finder import Finder
 from mpdata.errors import MpdataError, line_error, listing
 from mpdata.formats.audio.decoder import AUDIO_DECODERS
 from mpdata.formats.decoder import suffixes_of
-from mpdata.formats.lists.dialect import ROLES, Expected, Table, as_written, plain_name, read_table
+from mpdata.formats.lists.dialect import (
+    ROLES,
+    Expected,
+    Table,
+    as_name,
+    as_written,
+    plain_name,
+    read_table,
+)
 from mpdata.formats.lists.text import ListText, read_lines
 from mpdata.formats.lists.unnamed import name_by_content, path_column
 
@@ -35,20 +44,21 @@ TIME_LIKE = re.compile(r"(offset|start|begin|end|stop)(time)?(ms|msec|milli|samp
 SECONDS_ROLES, SAMPLE_ROLES = ("offset", "end", "duration"), ("start_sample", "end_sample")
 
 
-def read_entries(text: ListText, root: str) -> list[Entry]:
+def read_entries(text: ListText, root: str, asked: Collection[str] = ()) -> list[Entry]:
     """The clips that a list names, in its order. Their files need not exist.
 
     Args:
         root: The folder of the audio. If empty, the list's own and then the working directory.
+        asked: The columns that the user wants in the items.
     """
     finder = Finder(text, root)
     suffixes = (*suffixes_of(AUDIO_DECODERS), ".npy")
-    expected = Expected("audio", suffixes, NAMES["path"], finder.exists, bool(root))
+    expected = Expected("audio", suffixes, NAMES["path"], finder.exists, bool(root), asked)
     table = read_table(text, expected)
     if is_unnamed := table.header is None:
         name_by_content(table, expected)
     columns = {role: table.column(at) for role, at in _roles(table, text, expected).items()}
-    names = table.files or columns["path"]
+    names = list(map(as_name, table.files or columns["path"]))
     for line, name in zip(table.lines, names, strict=True):
         if not name or not isinstance(name, str) or "\0" in name:
             raise line_error(table.path, line, "it names no audio file.")

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from mpdata.datasets.audio.clips import is_records
@@ -35,7 +36,9 @@ class AudioRows(NamedTuple):
     indexer: Indexer
 
 
-def find_entries(storage: Storage, source: Any, root: paths.AnyPath | None) -> list[Entry]:
+def find_entries(
+    storage: Storage, source: Any, root: paths.AnyPath | None, asked: Collection[str] = ()
+) -> list[Entry]:
     """What a source names, with absolute paths. Names given one by one keep their order."""
     if table := table_in(source := as_list(source)):
         if is_records(table):  # Their offsets count samples, so ``check_records`` sees to them.
@@ -49,7 +52,7 @@ def find_entries(storage: Storage, source: Any, root: paths.AnyPath | None) -> l
         found = resolve(storage, name, "" if is_own else folder)
         for file in stated_lists(found) if stated else clip_files(found):
             if stated or is_list(file):
-                entries += read_entries(ListText(storage, file, stated), folder)
+                entries += read_entries(ListText(storage, file, stated), folder, asked)
             else:
                 entries.append(Entry(file))
     return entries

@@ -4,7 +4,7 @@ import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from mpdata.datasets.images.fields import ALIASES, FIELDS, NAME_THEM, by_name, find_fields
@@ -14,13 +14,14 @@ from mpdata.datasets.sources import locate
 from mpdata.errors import ArgumentError, Problem, RecordError, line_error
 from mpdata.formats.decoder import suffixes_of
 from mpdata.formats.images.decoder import IMAGE_DECODERS
-from mpdata.formats.lists.dialect import SAMPLE, Expected, Table, plain_name, read_table
+from mpdata.formats.lists.dialect import SAMPLE, Expected, Table, as_name, plain_name, read_table
 from mpdata.formats.lists.text import ListText
 
 Places = dict[str, int]  # The column of each field.
 
 PATH_NAMES = {"path", *ALIASES["path"].split()}
 PID_NAMES = {"pid", *ALIASES["pid"].split()}
+ENDINGS = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".JPEG", ".JPG")  # What may follow a bare id.
 ADD_HEADER = (
     "Add a header that names the columns path, pid and (if there are cameras) camid, or pass "
     "those names in their order, as in mpdata.ListFile(path, columns=['path', 'pid', 'camid'])."
@@ -33,12 +34,17 @@ _LEADING_PID = re.compile(r"(?:.*[/\\])?([0-9]{1,18})_[^/\\]*")
 
 
 def read(
-    text: ListText, root: ImageRoot, choose: Callable[[Table, Expected], Places] | None = None
+    text: ListText,
+    root: ImageRoot,
+    choose: Callable[[Table, Expected], Places] | None = None,
+    asked: Collection[str] = (),
 ) -> tuple[dict[str, list[Any]], Table]:
     """The values of each field, with digits as ints and absolute paths, and the list's table.
 
     Args:
-        choose: Finds the fields' columns in a list that needs no pid.
+        choose: Finds the fields' columns in a list that needs no pid. Such a list may also name
+            its files without their suffix.
+        asked: The columns that the user wants in the items.
     """
     own = os.path.dirname(text.path)
     folders = [root.path] if root.is_given else list(dict.fromkeys([own, root.path]))
@@ -49,10 +55,16 @@ def read(
             return root.locate(os.path.expanduser(name))
         return locate(root.storage, name, folders)
 
-    def exists(name: str) -> bool:
+    top = "\n".join(text.lines[:SAMPLE]).lower()
+    endings = ("", *ENDINGS) if choose and not any(end in top for end in suffixes) else ("",)
+
+    def is_file(name: str) -> bool:
         return "\0" not in name and root.storage.is_file(find(name))
 
-    expected = Expected("images", suffixes, PATH_NAMES, exists, root.is_given)
+    def exists(name: str) -> bool:
+        return any(is_file(name + ending) for ending in endings)
+
+    expected = Expected("images", suffixes, PATH_NAMES, exists, root.is_given, asked)
     table = read_table(text, expected)
     places = choose(table, expected) if choose else None
     if places is None:
@@ -71,9 +83,14 @@ def read(
         values[name] = list(map(_id, values[name]))
     if by_order:
         _check_order(table, places, values)
+    names, ending = table.files or values["path"], ""
+    if len(endings) > 1:  # One ending serves all rows, since 1.png may be the mask of 1.jpg.
+        names = list(map(as_name, names))
+        ids = [n for n in names[:SAMPLE] if isinstance(n, str) and not expected.has_suffix(n)]
+        ending = next((end for end in endings if any(is_file(n + end) for n in ids)), "")
     values["path"] = [
-        find(name) if name and isinstance(name, str) and "\0" not in name else name
-        for name in table.files or values["path"]
+        find(name + ending) if name and isinstance(name, str) and "\0" not in name else name
+        for name in names
     ]
     return values, table
 

@@ -66,7 +66,7 @@ def _parts(named: Named, root: ImageRoot, wanted: ItemColumns, needs_pid: bool) 
 def _from_list(text: ListText, root: ImageRoot, wanted: ItemColumns, needs_pid: bool) -> Any:
     if needs_pid:
         return rows.split(text, root)
-    values, table = list_files.read(text, root, functools.partial(_choose, wanted))
+    values, table = list_files.read(text, root, functools.partial(_choose, wanted), wanted.asked)
     if "pid" in values:
         values.setdefault("camid", [0] * len(table.rows))
     return rows.Columns(values, source=table.path, lines=table.lines, tables=[table])
@@ -92,10 +92,11 @@ def _choose(wanted: ItemColumns, table: Table, expected: Expected) -> dict[str, 
 
 
 def _ids_among(header: list[str], column: Any, wanted: ItemColumns | None) -> dict[str, int]:
-    """Where the ids are. A column called label is a pid only if it has numbers and no other use."""
+    """Where the ids are. Labels that are names are no pids, nor is a used column called label."""
     places = {name: found[0] for name, found in by_name(header).items() if name != "path"}
-    if wanted and "pid" in places and plain_name(header[places["pid"]]) == LABEL:
-        is_used = wanted.label or LABEL in wanted.fields
+    name = plain_name(header[places["pid"]]) if "pid" in places else None
+    if wanted and name in (LABEL, plain_name(wanted.label)):
+        is_used = name == LABEL and (wanted.label or LABEL in wanted.fields)
         if is_used or not all(NUMBER.fullmatch(str(cell)) for cell in column(places["pid"])):
             del places["pid"]
     return places

@@ -58,7 +58,10 @@ class _Parser:
         self.path, self.lines = path, list(lines)
         self.width = len(columns) if isinstance(columns, list) else 0
         stated = columns.values() if isinstance(columns, dict) else ()
-        self.own_names = {plain_name(name) for name in stated if name is not None}
+        self.own_names = {
+            plain_name(name) for name in [*stated, *expected.asked] if name is not None
+        }
+        self.wants_names = bool(expected.asked) and not self.width
         self.suffixes, self.path_names = expected.suffixes, expected.path_names
         self.exists = functools.cache(expected.exists)
 
@@ -180,7 +183,8 @@ class _Parser:
             return None, rows
         above, first = top[start - 1], top[start]
         over_numbers = [a for a, b in zip(above, first, strict=False) if NUMBER.fullmatch(b)]
-        if len(above) == len(first) and any(over_numbers) and not any(map(NUMBER.fullmatch, above)):
+        is_likely = any(over_numbers) or (self.wants_names and self._has_suffix(first))
+        if len(above) == len(first) and is_likely and not any(map(NUMBER.fullmatch, above)):
             # A row of units has gaps or signs, and must not displace the names above it.
             is_units = start > 1 and not all(map(plain_name, above))
             at = start - 2 if is_units and _are_names(top[start - 2], len(first)) else start - 1

@@ -8,6 +8,7 @@ import itertools
 import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any, NamedTuple, Protocol
 
 from mpdata.errors import ArgumentError, Problem, RecordError, line_error
@@ -36,13 +37,15 @@ class Expected(NamedTuple):
     path_names: Collection[str]  # What a header may call their column, as ``plain_name`` gives it.
     exists: Callable[[str], bool]  # Whether a cell names a file that is there.
     has_root: bool = False  # Whether the user said where the files are.
+    asked: Collection[str] = ()  # The columns that the user wants, which a header must name.
 
     def has_suffix(self, cell: object) -> bool:
         return isinstance(cell, str) and cell.lower().endswith(self.suffixes)
 
     def is_file(self, cell: object) -> bool:
         """Whether a cell looks like the name of a listed file, or is one."""
-        return self.has_suffix(cell) or (isinstance(cell, str) and cell != "" and self.exists(cell))
+        name = as_name(cell)
+        return self.has_suffix(name) or (isinstance(name, str) and name != "" and self.exists(name))
 
 
 class Quoted(str):
@@ -55,6 +58,11 @@ class Quoted(str):
         self = cls(cell)
         self.written = written
         return self
+
+
+def as_name(cell: Any) -> Any:
+    """A cell that names a file. A table with types holds the id of 12.wav as an int."""
+    return str(cell) if isinstance(cell, Integral) and not isinstance(cell, bool) else cell
 
 
 def as_written(cell: object) -> str:

@@ -5,11 +5,12 @@ import warnings
 from collections import Counter
 
 from mpdata.errors import line_error
-from mpdata.formats.lists.dialect import NUMBER, SAMPLE, Expected, Table, most
+from mpdata.formats.lists.dialect import NUMBER, SAMPLE, Expected, Table, most, plain_name
 
 # A space, the end of a sentence, or a run that is too long for a name in a script without spaces.
 SPEECH = re.compile(r"\s|[.!?。！？，、…]$|[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{6}")
 FILE_NAME = re.compile(r"\.(npy|npz|pt|txt|lab|json|textgrid)$", re.I)
+ROW_NUMBERS = ("", "unnamed0", "index")  # What pandas calls the column that it adds.
 ENOUGH_ROWS = 20  # In a list of this many, some speaker speaks twice.
 
 
@@ -24,8 +25,17 @@ def path_column(table: Table, expected: Expected, candidates: list[int]) -> int:
     by_file = (
         n for n in candidates[:SAMPLE] if any(map(expected.is_file, table.column(n, SAMPLE)))
     )
-    found = next(by_suffix, None)
-    return next(by_file, candidates[0]) if found is None else found
+    if (found := next(by_suffix, None)) is not None:
+        return found
+    found, header = next(by_file, candidates[0]), list(map(plain_name, table.header or ()))
+    if found >= len(header) or header[found] in expected.path_names:
+        return found
+
+    def likelihood(at: int) -> tuple[bool, int]:
+        return header[at] not in ROW_NUMBERS, len(set(map(str, table.column(at))))
+
+    # Where the files are 0.wav, 1.wav and so on, labels and row numbers seem to name them too.
+    return max([found, *by_file], key=likelihood)
 
 
 def name_by_content(table: Table, expected: Expected) -> None:
