@@ -5,6 +5,7 @@ import io
 import re
 import shutil
 import struct
+import tarfile
 import zlib
 
 import numpy as np
@@ -241,6 +242,24 @@ def test_masks_are_read_from_archives_with_a_cache(tmp_path, tmp_path_factory, k
     for source in (f"{archive}/images", f"{archive}/images", "images"):
         dataset = segmented(source, f"{archive}/masks", cache="cache")
         assert agree(load(dataset, method)) == [True] * 3
+
+
+def test_masks_may_be_another_column_of_a_parquet_file(tmp_path):
+    pyarrow, parquet = map(pytest.importorskip, ("pyarrow", "pyarrow.parquet"))
+    pairs()
+    cells = [{"bytes": file.read_bytes(), "path": None} for file in tmp_path.glob("masks/*")]
+    parquet.write_table(pyarrow.table({"image": cells, "annotation": cells}), "set.parquet")
+    assert agree(segmented("set.parquet", "set.parquet/annotation")) == [True] * 3
+
+
+def test_masks_may_lie_beside_their_images_in_shards():
+    pairs()
+    for n in range(3):
+        with tarfile.open(f"{n}.tar", "w") as shard:
+            shard.add(f"images/{n}.png", f"{n}.rgb.png")
+            shard.add(f"masks/{n}.png", f"{n}.seg.png")
+    dataset = segmented("*.tar/*.rgb.png", lambda path: path.replace(".rgb.", ".seg."))
+    assert agree(dataset) == [True] * 3
 
 
 @pytest.mark.parametrize("server", ["web", "bucket"])
