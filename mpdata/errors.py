@@ -3,8 +3,10 @@
 Each can be built from one string, because that is how torch rebuilds a worker's exception.
 """
 
+import copy
 import numbers
 import re
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,6 +22,11 @@ def without_secrets(text: str) -> str:
     # Outside the web a ? may be a wildcard. What ends the sentence or the quotation stays.
     query = r"(?i)(https?://[^?\n]*|://[^?\n]*(?=\?\S*=))\?\S*[^\s'\"),.:;\]]"
     return re.sub(query, r"\1", text)
+
+
+def warn(message: str, stacklevel: int = 1) -> None:
+    """``warnings.warn``, for a message that may name a URL."""
+    warnings.warn(without_secrets(message), stacklevel=stacklevel + 1)
 
 
 class _Problem(NamedTuple):
@@ -89,7 +96,7 @@ class TransferError(MpdataError):
 def unreadable(path: str, cause: object) -> ReadError:
     """The error for one file, where ``cause`` is an exception or a phrase."""
     if isinstance(cause, ReadError):
-        return cause
+        return copy.copy(cause)  # ``raise ... from cause`` must not make an error its own cause.
     reason = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
     reason = reason.replace("\n", " ").removeprefix("Error : ")  # libsndfile starts some so.
     return ReadError(f"Cannot read {path}: {reason}", path, reason)

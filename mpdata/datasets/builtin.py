@@ -10,7 +10,7 @@ from typing import Any, SupportsIndex, TypeVar
 import numpy as np
 import torch
 
-from mpdata.datasets import seeds
+from mpdata.datasets import read_ahead, seeds
 from mpdata.datasets.base import LazyFileDataset
 from mpdata.datasets.blocks import file_blocks
 from mpdata.datasets.columns import LABEL, ItemColumns, WithLabel, selected, take
@@ -187,7 +187,7 @@ class BuiltinDataset(LazyFileDataset):
 
     def _read_or_replace(self, index: int) -> dict[str, Any]:
         try:
-            return self._read_item(index)
+            return read_ahead.read(self, index) if read_ahead.batches else self._read_item(index)
         except ReadError as error:
             failure = ReadError(f"Item {index}: {error}", error.path, error.reason)
             if self._on_error == "raise":

@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 SAMPLED_BYTES = 512  # At the start, in the middle and at the end of a file.
 MOST_REMEMBERED = 200_000
+REMOTE = 0  # It stands in place of a fingerprint.
 
 
 def fingerprint(store: Store, path: str, is_whole: bool = False) -> int:
@@ -25,7 +26,7 @@ def fingerprint(store: Store, path: str, is_whole: bool = False) -> int:
     A remote file has none, since it would cost requests. Its version alone says if it is the same.
     """
     if store.is_remote:
-        return 0
+        return REMOTE
     digest, size = hashlib.blake2b(os.fsencode(path), digest_size=7), store.stat(path)[0]
     if is_whole:
         with store.open(path) as file:
@@ -53,6 +54,10 @@ class Copies:
         self._has_whole = has_whole
         # By a file's name and first stamp: the stamp that was last judged, and the verdict.
         self.judged: dict[tuple[str, int], tuple[int, bool]] = {}
+        # While that is empty, datasets try a quick way first. A remote read that failed there
+        # would go through all of its retries again here.
+        if len(known) and known[0] == REMOTE:
+            self.judged["", REMOTE] = REMOTE, False
 
     def read(
         self,
@@ -98,4 +103,4 @@ class Copies:
         return any(known[np.searchsorted(known, one) % len(known)] == one for one in found)
 
     def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "judged": {}}
+        return {**vars(self), "judged": {k: v for k, v in self.judged.copy().items() if not k[0]}}

@@ -5,7 +5,6 @@ import contextvars
 import hashlib
 import json
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -19,6 +18,7 @@ from mpdata.errors import (
     RecordError,
     listing,
     unreadable,
+    warn,
     without_secrets,
 )
 from mpdata.process.locks import process_lock
@@ -95,7 +95,7 @@ class Indexer:
             yield result
 
     def leave_out(self, sentence: str, problem: Problem) -> None:
-        warnings.warn(f"{sentence}\nIt is left out.", stacklevel=4)
+        warn(f"{sentence}\nIt is left out.", stacklevel=4)
 
     def read_headers(
         self,
@@ -200,4 +200,4 @@ def _save(file: str, entries: dict[str, tuple[int, str, int]]) -> None:
         os.makedirs(os.path.dirname(file), exist_ok=True)
         Records([(path, *entry) for path, entry in entries.items()]).save(file)
     except OSError as error:
-        warnings.warn(f"The index cache {file} was not saved: {error}", stacklevel=2)
+        warn(f"The index cache {file} was not saved: {error}", stacklevel=2)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import torch.utils.data
 
 from mpdata.datasets.base import LazyFileDataset, datasets_in
+from mpdata.datasets.read_ahead import ReadAhead, is_remote
 from mpdata.datasets.samplers.base import EpochSampler
 from mpdata.loader import position
 from mpdata.loader.epochs import Notes, PassEpoch, samplers_in
@@ -19,7 +20,7 @@ from mpdata.loader.position import Position, State, TrackedSampler
 from mpdata.loader.starting import starting
 from mpdata.loader.worker_setup import SetupAttribute, WorkerSetup
 from mpdata.process.epoch import PinnedEpochs
-from mpdata.process.private import PERSISTENT_ITERATOR
+from mpdata.process.private import PERSISTENT_ITERATOR, around_fetch
 
 T = TypeVar("T", covariant=True)
 DATA_PIPES = tuple(
@@ -66,9 +67,12 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         self._position = where
         epochs = [dataset._mpdata_epoch for dataset in datasets]
         order = TrackedSampler(self._top_sampler(), where)
+        reads_ahead = any(map(is_remote, datasets))
         with where.resuming():
             if self.num_workers == 0:
                 pinned, batches = PinnedEpochs(epochs, for_workers=False), self._start(order)
+                if reads_ahead:
+                    around_fetch(self.dataset, ReadAhead(self.dataset), batches)
                 return LoaderIterator(self, batches, where, pass_epoch, pinned)
             # Lightning can end persistent workers. New ones must not get the old ones' buffers.
             if self._persistent and getattr(self, PERSISTENT_ITERATOR, None) is not None:
@@ -77,6 +81,7 @@ class DataLoader(torch.utils.data.DataLoader[T]):
                 setup.epochs.update()
             else:
                 setup = WorkerSetup(self, PinnedEpochs(epochs, for_workers=True))
+                setup.reads_ahead = reads_ahead
             setup.begin_pass(where.epoch)
             method = (self.multiprocessing_context or multiprocessing).get_start_method()
             parts: dict[str, object] = {"worker_init_fn": setup, "collate_fn": setup.collate}

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
+from mpdata.datasets.read_ahead import ReadAhead
 from mpdata.datasets.wrappers import batch_source
 from mpdata.loader.receiving import Channel
 from mpdata.loader.reseeding import Reseeder
@@ -31,6 +32,7 @@ class WorkerSetup:
     """Torch calls it as ``worker_init_fn``, and its ``collate`` method as ``collate_fn``."""
 
     _mpdata_name = "loader"  # how an attribute path in an error begins
+    reads_ahead = False  # Whether some of the data is remote.
 
     def __init__(self, loader: DataLoader[Any], epochs: PinnedEpochs) -> None:
         self.dataset = loader.dataset
@@ -71,6 +73,8 @@ class WorkerSetup:
                 steps[torch.Tensor] = stacker.stack
                 if self.collate_fn is default_collate and _gives_single_items(self.dataset):
                     private.fetch_with(self.dataset, stacker.fetch)
+        if self.reads_ahead:
+            private.around_fetch(self.dataset, ReadAhead(self.dataset))
         threading.Thread(target=_end_with_parent, daemon=True).start()
         _keep_freed_memory()
         # Collections would visit, and so copy, every object that a fork inherited.

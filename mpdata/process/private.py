@@ -239,3 +239,32 @@ def abandon_pyav_converter() -> None:
     if (converter := getattr(cache, "reformatter", None)) is not None:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(converter))
         cache.reformatter = None  # type: ignore[union-attr]
+
+
+def around_fetch(
+    dataset: object, around: Callable[[Callable[[Any], Any], Any], Any], batches: object = None
+) -> None:
+    """Have ``around(fetch, indices)`` make the dataset's batches, if torch allows.
+
+    It applies to ``batches``, an iterator with no workers, or else to all of this worker.
+    """
+    module = sys.modules.get("torch.utils.data._utils.fetch")
+    cls: Any = getattr(module, "_MapDatasetFetcher", None)
+    if (stock := getattr(cls, "fetch", None)) is None:
+        return
+
+    def ours(self: Any, indices: Any) -> Any:
+        if getattr(self, "dataset", None) is dataset and getattr(self, "auto_collation", False):
+            return around(lambda indices: stock(self, indices), indices)
+        return stock(self, indices)
+
+    if batches is None:
+        cls.fetch = ours
+    elif isinstance(fetcher := getattr(batches, "_dataset_fetcher", None), cls):
+        fetcher.__class__ = type(cls.__name__, (cls,), {"fetch": ours})
+
+
+def holds_hdf5_lock() -> bool:
+    """Whether h5py has called this thread's code, and so holds its one lock."""
+    lock = getattr(sys.modules.get("h5py._objects"), "phil", None)
+    return bool(getattr(lock, "_is_owned", bool)())

@@ -2,21 +2,24 @@
 
 import asyncio
 import collections
+import gc
 import os
 import random
 import threading
 from collections.abc import Callable, Coroutine, Hashable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 from mpdata.errors import ReadError
 from mpdata.process.locks import process_lock
+from mpdata.process.private import holds_hdf5_lock
 
 A = TypeVar("A")
 T = TypeVar("T")
 
 AT_ONCE = 64  # The requests that one process has under way.
 TIMEOUT = 15.0  # The seconds to wait for a connection, or for the next byte.
+STUCK = 30.0  # The seconds after which a loop that does not answer is given up.
 TRIES, FIRST_PAUSE, LONGEST_PAUSE = 5, 0.2, 10.0
 OUTAGE = 16  # After so many requests in a row have used up their tries, each gets only one.
 
@@ -67,11 +70,21 @@ def event_loop() -> asyncio.AbstractEventLoop:
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:
-    future = asyncio.run_coroutine_threadsafe(work, event_loop())
+    """Run a coroutine on this process's loop, and wait for it."""
+    # If the loop's thread collected an object of h5py's, it would wait for our lock, and we for it.
+    if pauses := holds_hdf5_lock() and gc.isenabled():
+        gc.disable()
+    future = asyncio.run_coroutine_threadsafe(work, loop := event_loop())
     try:
+        while not wait([future], 2 * TIMEOUT).done:
+            loop.call_soon_threadsafe((alive := threading.Event()).set)
+            if not alive.wait(STUCK):
+                raise Failure("the thread that makes requests is stuck", cost=TRIES)
         return future.result()
     finally:
         future.cancel()  # After Ctrl-C it would go on.
+        if pauses:
+            gc.enable()
 
 
 async def retried(request: Callable[[], Coroutine[Any, Any, T]], tries: int) -> T | Failure:

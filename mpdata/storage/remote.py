@@ -19,7 +19,7 @@ from mpdata.storage.clients import NOT_A_FILE, Client, Entries, Reply, Status, c
 from mpdata.storage.network import Failure, Refused, Unreachable
 from mpdata.storage.paths import WEB, absolute, is_hidden, is_pattern, split_url
 from mpdata.storage.store import CUT_SHORT, STORES, Range, Store, stamp_of
-from mpdata.storage.streams import PAGE, Piece, RemoteFile, pieces, visit, widened
+from mpdata.storage.streams import PAGE, Piece, RemoteFile, noting_failure, pieces, visit, widened
 
 T = TypeVar("T")
 Request = Callable[[Client], Coroutine[Any, Any, T]]
@@ -64,7 +64,7 @@ class RemoteStore(Store):
             reply = self._get(path, [(0, PAGE if visit.is_open else 1)])[0]
             if len(reply.data) > 1:
                 pieces().add(self._key(path, reply.status), (reply.start, reply.data))
-            status = reply.status
+            self._known[path] = status = reply.status
         return status
 
     def open(self, path: str) -> BinaryIO:
@@ -93,7 +93,8 @@ class RemoteStore(Store):
             if spans and start - spans[-1][1] <= GAP:
                 start, stop = spans[-1][0], max(stop, spans.pop()[1])
             spans.append((start, stop))
-        found = iter(zip(spans, self._pieces(path, spans, stamp), strict=True))
+        with noting_failure(path):
+            found = iter(zip(spans, self._pieces(path, spans, stamp), strict=True))
         end = 0
         for start, array in wanted:
             if start >= end:
@@ -193,10 +194,11 @@ class RemoteStore(Store):
             raise unreadable(path, CHANGED)
 
     def _piece(self, path: str, status: Status, start: int, stop: int) -> Piece:
-        (reply,) = self._get(path, [(start, stop)])
-        self._require(path, reply.status, stamp_of(*status))
-        if reply.start + len(reply.data) < stop:
-            raise unreadable(path, CUT_SHORT)
+        with noting_failure(path):
+            (reply,) = self._get(path, [(start, stop)])
+            self._require(path, reply.status, stamp_of(*status))
+            if reply.start + len(reply.data) < stop:
+                raise unreadable(path, CUT_SHORT)
         return reply.start, reply.data
 
     def _pieces(
@@ -224,10 +226,9 @@ class RemoteStore(Store):
     ) -> Sequence[Reply]:
         known = self._known.get(path)
         replies = self._send(path, [functools.partial(_span, path, known, whole, s) for s in spans])
-        if known or not whole:  # Reading a million images leaves nothing behind.
+        # A worker that reads a million files must not grow. Only ``stat`` adds to what is known.
+        if known and known != replies[-1].status:
             self._known[path] = replies[-1].status
-        elif not replies[0].data:
-            self._known[path] = replies[0].status
         return replies
 
     def _send(self, path: str, requests: Sequence[Request[T]]) -> Sequence[T]:

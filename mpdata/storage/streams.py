@@ -8,12 +8,13 @@ import threading
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
+from mpdata.errors import unreadable
 from mpdata.process.locks import process_lock
 from mpdata.storage.network import per_process
 
 PAGE = 4096
 SMALL_FILE = 2**15  # One request for all of it costs less than a few for its parts.
-MOST_AHEAD = 2**22
+MOST_AHEAD = 2**20
 MOST_KEPT, MOST_PIECES = 2**26, 32  # The bytes in a process, and the pieces of one file.
 
 Piece = tuple[int, bytes]  # An offset, and the bytes that lie there.
@@ -88,6 +89,18 @@ def visiting() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def noting_failure(path: str) -> Iterator[None]:
+    """Tell the visit of a read that fails. Its later reads then fail at once."""
+    if visit.failure is not None:
+        raise visit.failure
+    try:
+        yield
+    except OSError as error:
+        visit.failure = unreadable(path, error) if visit.is_open else None
+        raise
+
+
+@contextlib.contextmanager
 def reading_header() -> Iterator[None]:
     """A visit during which ranges are kept too. All that it fetched is dropped at its end."""
     before, visit.indexed = visit.indexed, (files := set[Hashable]())
@@ -142,8 +155,9 @@ class RemoteFile(io.BufferedIOBase):
             parts.append(data[at - offset : stop - offset])
             at += len(parts[-1])
         self._position, self._run = at, self._run + at - self._position
-        if len(self._piece[1]) > MOST_AHEAD and at == self._piece[0] + len(self._piece[1]):
-            self._piece = (0, b"")
+        offset, data = self._piece
+        if len(data) > MOST_AHEAD:  # Hundreds of streams may stay open.
+            self._piece = at, data[at - offset : at - offset + MOST_AHEAD]
         return b"".join(parts)
 
     read1 = read
@@ -161,14 +175,8 @@ class RemoteFile(io.BufferedIOBase):
         return len(data)
 
     def _fetched(self, start: int, stop: int) -> Piece:
-        if visit.failure is not None:
-            raise visit.failure
         ahead = min(2 * self._run, MOST_AHEAD)
-        try:
-            piece = self._fetch(*widened(start, max(stop, start + ahead), self._size))
-        except OSError as error:
-            visit.failure = error if visit.is_open else None
-            raise
+        piece = self._fetch(*widened(start, max(stop, start + ahead), self._size))
         pieces().add(self._key, piece)
         return piece
 
