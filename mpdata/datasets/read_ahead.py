@@ -220,6 +220,6 @@ def _is_built_in(dataset: object) -> bool:
 def _twin(dataset: Any, **changed: object) -> Any:
     """A shallow copy of the built-in class, so that no method of a subclass runs in a thread."""
     cls = next(each for each in type(dataset).__mro__ if each.__module__.startswith("mpdata."))
-    twin = object.__new__(cls)
+    twin: Any = object.__new__(cls)
     vars(twin).update(vars(dataset), **changed)
     return twin

@@ -245,7 +245,7 @@ def test_signed_urls_work_and_their_secrets_are_never_shown(web, hurried, tmp_pa
                 shown += [str(error), repr(error), repr(vars(error))]
                 error = error.__cause__ or error.__context__
     with pytest.warns(UserWarning, match=plain[1]) as warned:
-        mpdata.AudioChunkDataset(tmp_path / "list.txt", on_error="replace")
+        mpdata.AudioChunkDataset(urls, on_error="replace")
     shown += [str(each.message) for each in warned]
     assert [text for text in shown if "HUSH" in text or "://~" in text] == []
 
