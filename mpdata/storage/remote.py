@@ -130,7 +130,9 @@ class RemoteStore(Store):
         return not is_pattern(path) and not self.is_file(path)
 
     def exists(self, path: str) -> bool:
-        return self.is_file(path) or self.is_folder(path)
+        """A signed URL is taken on trust. A list of them would otherwise be tried one by one."""
+        is_signed = bool(split_url(path)[3]) and not is_pattern(path)
+        return is_signed or self.is_file(path) or self.is_folder(path)
 
     def glob(self, pattern: str) -> Iterable[str]:
         return super().glob(absolute(pattern)) if is_pattern(pattern) else [absolute(pattern)]
