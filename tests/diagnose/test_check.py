@@ -282,6 +282,13 @@ def test_worker_init_fn_can_cure_or_cause_repeated_draws():
     assert "numpy.random" in only(check(alike), "MP207").message
 
 
+def test_reseed_cures_repeated_draws():
+    kept = Plain(broken.kept_numpy, transform=SimpleNamespace(rng=np.random.default_rng()))
+    only(check(mpdata.DataLoader(kept, num_workers=2)), "MP207")
+    report = check(mpdata.DataLoader(kept, num_workers=2, reseed=True))
+    assert report.ok and "MP207" not in [finding.code for finding in report.findings]
+
+
 def test_set_epoch_that_cannot_reach_persistent_workers_is_named(hdf5):
     options = {"num_workers": 2, "persistent_workers": True}
     finding = only(check(DataLoader(broken.CountsEpochs(), **options)), "MP208")
