@@ -2,6 +2,8 @@
 
 import ctypes
 import gc
+import logging
+import socket
 import sys
 import threading
 from collections.abc import Callable, Iterable
@@ -172,6 +174,13 @@ def store_ports(held: Iterable[Any]) -> set[int]:
         if hasattr(store, "port"):
             ports.add(store.port)
     return ports
+
+
+def log_sockets() -> list[socket.socket]:
+    """The unencrypted sockets of logging's socket and syslog handlers. It lists them privately."""
+    handlers = [ref() for ref in list(getattr(logging, "_handlerList", ()))]
+    held = (vars(one).get(name) for one in handlers if one for name in ("sock", "socket"))
+    return [value for value in held if type(value) is socket.socket]
 
 
 def before_each_pass(begin: Callable[[], None]) -> None:

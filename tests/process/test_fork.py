@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import logging.handlers
 import multiprocessing
 import os
 import select
@@ -164,6 +165,25 @@ def test_a_default_timeout_leaves_the_parents_socket_blocking(address):
         finally:
             socket.setdefaulttimeout(None)
         assert os.get_blocking(connection.fileno())
+
+
+@pytest.mark.parametrize("is_syslog", [False, True], ids=["socket", "syslog"])
+def test_a_log_that_goes_over_tcp_loses_no_record(is_syslog):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        if is_syslog:
+            log = logging.handlers.SysLogHandler(server.getsockname(), socktype=socket.SOCK_STREAM)
+        else:
+            log = logging.handlers.SocketHandler(*server.getsockname())
+
+        def write(_, i):
+            log.emit(logging.makeLogRecord({"msg": f"item {i}.", "levelname": "INFO"}))
+
+        with contextlib.closing(log):
+            write(None, 4)
+            ours(Items(None, write, 4))
+        with server.accept()[0] as connection, connection.makefile("rb") as stream:
+            received = stream.read()
+    assert [i for i in range(5) if b"item %d." % i in received] == [0, 1, 2, 3, 4]
 
 
 def test_managers_queues_logs_and_other_sockets_go_on_working(tmp_path):

@@ -10,7 +10,7 @@ import stat
 import sys
 from collections.abc import Collection
 
-from mpdata.process import descriptors
+from mpdata.process import descriptors, private
 
 SQLITE_HEADER = b"SQLite format 3\0"
 
@@ -63,12 +63,16 @@ class Inherited:
         return problems
 
     def drop_connections(self, kept_ports: Collection[int]) -> dict[int, str]:
-        """Put an unconnected socket in place of each TCP connection. Returns each one's peer."""
+        """Put an unconnected socket in place of each TCP connection. Returns each one's peer.
+
+        A log's connection stays: it carries no answers, and its handler would lose records.
+        """
+        logs = {connection.fileno() for connection in private.log_sockets()}
         peers = {}
         timeout = socket.getdefaulttimeout()
         socket.setdefaulttimeout(None)  # Or wrapping a socket would make the parent's non-blocking.
         for fd, status in self._sockets.items():
-            if not _is_still(fd, status):
+            if fd in logs or not _is_still(fd, status):
                 continue
             with (
                 contextlib.suppress(OSError),  # It listens, or is not connected.
