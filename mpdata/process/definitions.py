@@ -191,14 +191,32 @@ def _assigned(tree: ast.Module | None) -> tuple[set[str], set[str]]:
 def asks_which_process(module: str, name: str) -> bool:
     """Whether the module's source computes the name from the identity of its process."""
     tree = _parse(getattr(sys.modules.get(module), "__file__", None))
+    return name in _set_by_process(tree)
+
+
+@functools.cache
+def _set_by_process(tree: ast.Module | None) -> set[str]:
+    """The names whose values, or the top-level ``if`` around them, ask which process this is."""
+    names: set[str] = set()
     for node in ast.walk(tree or ast.Pass()):
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value is not None:
-            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-            used = {getattr(n, "id", getattr(n, "attr", None)) for n in ast.walk(node.value)}
-            is_aware = used & PROCESS_AWARE or "'__main__'" in ast.unparse(node.value)
-            if is_aware and name in map(ast.unparse, targets):
-                return True
-    return False
+            known = names if node.col_offset == 0 else set()  # Elsewhere a name may be a local.
+            if _asks(node.value, known) or "'__main__'" in ast.unparse(node.value):
+                names |= _bound_in(node)
+        elif isinstance(node, ast.If) and node.col_offset == 0 and _asks(node.test, names):
+            names |= _bound_in(node)
+    return names
+
+
+def _asks(value: ast.expr, aware: set[str]) -> bool:
+    used = {
+        getattr(n, "id", getattr(n, "attr", getattr(n, "value", None))) for n in ast.walk(value)
+    }
+    return not used.isdisjoint({*PROCESS_AWARE, "__mp_main__", *aware})
+
+
+def _bound_in(node: ast.AST) -> set[str]:
+    return {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and type(n.ctx) is ast.Store}
 
 
 def _find(qualname: str, module: str = "__main__") -> object:

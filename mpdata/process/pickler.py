@@ -81,7 +81,7 @@ class Pickler(cloudpickle.Pickler):
             return reduced
         if (reduced := _reduce_global_generator(value)) is not None:
             return reduced
-        if self._purpose == "launch" and tensors.is_small(value):
+        if self._purpose == "launch" and self.small_tensors.takes(value):
             if not self._has_shared and self.small_tensors.can_share:
                 self._has_shared = True
                 self.small_tensors.share_first(self._root)
@@ -160,6 +160,7 @@ class Pickler(cloudpickle.Pickler):
             values = {**identity, **used}
         if is_users(types.SimpleNamespace(__module__=module)):
             self.globals_used |= {reads.Key(module, "", name): name in values for name in used}
+        self.small_tensors.globals.update(map(id, values.values()))
         build, parts = (module, make, code, *args), (fill, state, module, values)
         return definitions.function_in, build, parts, None, None, definitions.fill_function
 

@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TypeVar, cast
 from mpdata.errors import TransferError
 from mpdata.process import definitions, protected, shared
 from mpdata.process.pickler import DEFINITIONS, Pickler, Unpickler, natural_reduce
-from mpdata.process.spawn import libraries, reads, variables
+from mpdata.process.spawn import libraries, reads, tensors, variables
 from mpdata.process.walk import ATOMS
 
 T = TypeVar("T")
@@ -159,7 +159,9 @@ class LaunchPickler:
                 continue
             try:
                 if id(value) not in parcels:
-                    payload, values = Pickler("launch").pack(value)
+                    pickler = Pickler("launch")
+                    pickler.small_tensors.limit = tensors.SMALL_GLOBAL
+                    payload, values = pickler.pack(value)
                     parcels[id(value)] = payload, len(outside)
                     outside.append(values)
             except TransferError as error:

@@ -1,12 +1,16 @@
 """A spawned worker has the parent's globals and small tensors, or the user is told."""
 
 import argparse
+import ast
 import os
 import pickle
 import random
 import sys
 import threading
+import tracemalloc
+import types
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -14,7 +18,8 @@ import torch
 from torch.utils.data import ConcatDataset
 
 import mpdata
-from mpdata.process.spawn import variables
+from mpdata.process import definitions
+from mpdata.process.spawn import libraries, reads, variables
 from mpdata.process.spawn.reads import Key, Variable
 from mpdata.process.spawn.summary import summarise
 from tests.helpers import PICKLING, as_is, load, loader
@@ -31,6 +36,11 @@ CACHE = {}
 LARGE = list(range(50_000))
 UNSET = object()
 is_ready = False
+SCRATCH = torch.zeros(200, 200)
+POOL = ThreadPoolExecutor(1)
+SEEN = {}
+calls = 0
+model = None
 
 
 def prepare():
@@ -66,6 +76,33 @@ class OwnState(Base):
         return is_own, prepare(), RNG.random(), len(LARGE)
 
 
+class Reader:
+    def __init__(self):
+        self.lock, self.blocks, self.gain = threading.Lock(), {}, 1
+
+    def block(self, i):
+        if not hasattr(self, "pid"):
+            self.pid = os.getpid()
+        self.blocks[i] = np.zeros(1 << 18)
+        return self.gain
+
+
+READER = Reader()
+
+
+def forget():
+    global model
+    model = None
+    SEEN.clear()
+
+
+class UsesHelpers(Base):
+    def __getitem__(self, i):
+        global calls, model
+        calls, model, SEEN[i] = calls + 1, model or [1], i
+        return POOL.submit(READER.block, i).result()
+
+
 def by_either_loader(dataset, method, ours):
     if not ours:
         return load(mpdata.worker_safe(dataset), method)
@@ -95,6 +132,84 @@ def test_a_worker_keeps_its_own_pid_cache_flag_and_generator():
     dataset[0]
     one, two = by_either_loader(dataset, PICKLING, ours=True)
     assert one[:2] == two[:2] == (True, False) and one[2] != two[2]
+
+
+def test_helpers_that_the_parent_has_used_get_no_warning_but_a_changed_setting_does(monkeypatch):
+    def use_fresh_globals():
+        fresh = {"READER": Reader(), "POOL": ThreadPoolExecutor(1), "SEEN": {}, "model": None}
+        for name, value in {**fresh, "calls": 0}.items():
+            monkeypatch.setattr(THIS, name, value)
+
+    def warnings_for(gain):
+        use_fresh_globals()
+        READER.gain = gain
+        UsesHelpers()[0]
+        found = reads.variables([UsesHelpers])
+        sent = [variables.describe(key, variable) for key, variable in found.items()]
+        POOL.shutdown()
+        use_fresh_globals()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            variables.receive(sent, pickle.loads)
+        return [str(one.message).split()[0] for one in caught]
+
+    assert warnings_for(gain=1) == []
+    assert warnings_for(gain=2) == [f"{__name__}.READER"]
+
+
+def test_a_change_inside_a_librarys_data_is_noticed():
+    pandas = pytest.importorskip("pandas")
+    makers = [
+        lambda n: pandas.DataFrame({"x": np.arange(6)[::2] + n, "y": ["a", "b", "c"]}),
+        lambda n: torch.nn.Embedding.from_pretrained(torch.full((2, 2), float(n))),
+        lambda n: argparse.Namespace(lock=LOCK, n=n),
+    ]
+    for make in makers:
+        assert summarise(make(0)).digest == summarise(make(0)).digest != summarise(make(1)).digest
+
+
+@pytest.mark.parametrize("is_imported", [True, False], ids=["module", "notebook"])
+def test_each_worker_has_a_global_buffer_to_itself(monkeypatch, is_imported):
+    dataset = Holds(0, lambda _: SCRATCH.is_shared())
+    if not is_imported:
+        main = types.ModuleType("__main__")
+        main.SCRATCH = SCRATCH
+        monkeypatch.setitem(sys.modules, "__main__", main)
+        dataset = Holds(0, eval("lambda _: SCRATCH.is_shared()", vars(main)))
+    assert load(ConcatDataset([dataset] * 2), PICKLING) == [False, False]
+    assert not SCRATCH.is_shared()
+
+
+def test_a_value_that_a_module_chooses_by_process_stays_the_workers_own():
+    assert settings.DEVICE == "main"
+    assert through_worker(Holds(0, lambda _: settings.DEVICE)) == "worker"
+
+
+def test_an_arrow_table_is_compared_without_a_copy():
+    arrow = pytest.importorskip("pyarrow")
+    zeros, same, ones = (arrow.table({"x": np.full(1 << 20, n)}) for n in (0, 0, 1))
+    assert summarise(zeros).digest == summarise(same).digest != summarise(ones).digest
+    tracemalloc.start()
+    try:
+        summarise(zeros)
+        assert tracemalloc.get_traced_memory()[1] < zeros.nbytes / 8
+    finally:
+        tracemalloc.stop()
+
+
+def test_an_assignment_to_what_a_library_made_at_run_time_is_skipped_quietly(monkeypatch):
+    tree = ast.parse("library.run.name = 'first'; library.OPTION = 2")
+    monkeypatch.setattr(definitions, "main_sources", lambda: [tree])
+    monkeypatch.setattr(sys.modules["__main__"], "library", argparse, raising=False)
+    monkeypatch.setattr(argparse, "run", types.SimpleNamespace(name="first"), raising=False)
+    monkeypatch.setattr(argparse, "OPTION", 2, raising=False)
+    monkeypatch.setattr(libraries, "_received", [])
+    steps = libraries.script_steps()
+    argparse.run = argparse.OPTION = None
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        libraries.receive(steps, {})
+    assert (argparse.run, argparse.OPTION) == (None, 2)
 
 
 def test_a_marker_that_a_lambda_and_the_dataset_share_stays_one_object():

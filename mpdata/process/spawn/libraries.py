@@ -129,7 +129,9 @@ def _calls() -> Iterator[tuple[str, functools.partial[Any]]]:
         for target in _assigned_attributes(tree):
             with contextlib.suppress(Exception):  # That line has not run.
                 place, value = _library_name(target.value, scope), _evaluate(target, scope)
-                yield ast.unparse(target), functools.partial(_assign, place, target.attr, value)
+                kind = type(_evaluate(target.value, scope)).__name__
+                step = functools.partial(_assign, place, kind, target.attr, value)
+                yield ast.unparse(target), step
         for call in _top_level_calls(tree) if is_skipped else ():
             with contextlib.suppress(Exception):
                 function = _evaluate(call.func, scope)
@@ -197,5 +199,8 @@ def _is_library_function(function: Any) -> bool:
     return holder is None and not is_users(function)
 
 
-def _assign(place: str, name: str, value: object) -> None:
-    setattr(pkgutil.resolve_name(place), name, value)
+def _assign(place: str, kind: str, name: str, value: object) -> None:
+    """An object that the program had the library make, as ``wandb.run`` is, is not here to set."""
+    holder = pkgutil.resolve_name(place)
+    if type(holder).__name__ == kind:
+        setattr(holder, name, value)

@@ -14,7 +14,8 @@ from mpdata.process.walk import ATOMS, is_users, walk
 
 BUDGET = 1000  # How many objects to look at under each value.
 CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
-MUTATORS = {"add", "append", "clear", "extend", "insert", "pop", "popitem", "setdefault", "update"}
+FILLERS = {"add", "append", "extend", "insert", "setdefault", "update"}
+EMPTIERS = {"clear", "pop", "popitem"}
 ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
 
 
@@ -33,8 +34,9 @@ class Key(NamedTuple):
 class Variable:
     value: Any
     is_set_in_workers: bool  # The code that makes items writes to it, as to a cache.
-    is_set_elsewhere: bool  # Another function of its module or class writes to it.
+    is_set_elsewhere: bool  # Another function of its module or class puts something in it.
     is_holder: bool  # The code that makes items assigns to an attribute of it.
+    filled: frozenset[str] = frozenset()  # The attributes, of any object, that this code writes to.
 
 
 @dataclasses.dataclass
@@ -43,6 +45,7 @@ class Names:
 
     read: set[str] = dataclasses.field(default_factory=set)
     written: set[str] = dataclasses.field(default_factory=set)
+    filled: set[str] = dataclasses.field(default_factory=set)  # written, and not only emptied
     holders: set[str] = dataclasses.field(default_factory=set)  # the x of ``x.name = ...``
     imported: set[str] = dataclasses.field(default_factory=set)
 
@@ -75,12 +78,14 @@ def variables(held: Iterable[object]) -> dict[Key, Variable]:
 
     found = {}
     everywhere = _names_of(run)
+    changed = _names_of(f for f in run if f.__name__ not in CONSTRUCTORS).written
+    filled = frozenset(name[1:] for name in changed if name.startswith("."))
     for key, (value, scope) in search.found.items():
         name = f".{key.name}" if key.owner else key.name
         own = everywhere if key.owner else _names_of(f for f in run if f.__globals__ is scope)
         is_set = name in own.written or (key in search.dotted and f".{name}" in everywhere.written)
         others = _names_of(_functions_in(scope) - run if is_set else ())
-        found[key] = Variable(value, is_set, name in others.written, name in own.holders)
+        found[key] = Variable(value, is_set, name in others.filled, name in own.holders, filled)
     return found
 
 
@@ -186,6 +191,7 @@ def _joined(parts: Iterable[Names]) -> Names:
     for part in parts:
         names.read |= part.read
         names.written |= part.written
+        names.filled |= part.filled
         names.holders |= part.holders
         names.imported |= part.imported
     return names
@@ -200,23 +206,35 @@ def _names(code: types.CodeType) -> Names:
         if is_global or step.opname in (*ATTRIBUTE_LOADS, "IMPORT_FROM"):
             name = step.argval if is_global else f".{step.argval}"
             names.read.add(name)
-            if _changes_top_of_stack(steps[n + 1 : n + 30]):
+            if _fills_top_of_stack(steps[n + 1 : n + 30]):
+                names.filled.add(name)
+            elif steps[n + 1].opname in ATTRIBUTE_LOADS and steps[n + 1].argval in EMPTIERS:
                 names.written.add(name)
             elif steps[n + 1].opname == "STORE_ATTR":
                 names.holders.add(name)
         elif step.opname in ("STORE_GLOBAL", "STORE_ATTR"):
-            names.written.add(step.argval if step.opname == "STORE_GLOBAL" else f".{step.argval}")
+            is_global = step.opname == "STORE_GLOBAL"
+            group = names.written if is_global and _gives_blank(steps[n - 1]) else names.filled
+            group.add(step.argval if is_global else f".{step.argval}")
         elif step.opname == "IMPORT_NAME":
             names.imported.add(step.argval)
         elif step.opname == "LOAD_CONST" and type(step.argval) is str:
             names.read.add(f".{step.argval}")  # It may be for ``getattr``.
+    names.written |= names.filled
     return names
 
 
-def _changes_top_of_stack(steps: list[dis.Instruction]) -> bool:
+def _gives_blank(step: dis.Instruction) -> bool:
+    """Whether the instruction gives None, False or an empty container."""
+    if step.opname == "LOAD_CONST":
+        return step.argval is None or step.argval is False
+    return step.opname in ("BUILD_MAP", "BUILD_LIST") and step.arg == 0
+
+
+def _fills_top_of_stack(steps: list[dis.Instruction]) -> bool:
     """Whether these instructions do ``x[key] = ...`` or ``x.append(...)`` to what was loaded."""
     if steps and steps[0].opname in ATTRIBUTE_LOADS:
-        return steps[0].argval in MUTATORS
+        return steps[0].argval in FILLERS
     depth = 1
     with contextlib.suppress(ValueError):
         for step in steps:

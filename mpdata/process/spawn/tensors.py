@@ -20,6 +20,8 @@ from mpdata.process import private
 from mpdata.process.walk import walk
 
 SMALL = 64 << 10
+# A global is copied up to this size. Sharing it would let workers overwrite each other's buffer.
+SMALL_GLOBAL = 64 << 20
 MOST_SHARED = 64
 
 # For each process that was started: the tensors that it got copies of, and their versions then.
@@ -32,20 +34,25 @@ def is_tensor(value: object) -> bool:
     return torch is not None and type(value) in (torch.Tensor, torch.nn.Parameter)
 
 
-def is_small(value: Any) -> bool:
+def is_small(value: Any, limit: int = SMALL) -> bool:
     if not is_tensor(value) or str(value.layout) != "torch.strided" or value.is_nested:
         return False
     is_local = value.device.type == "cpu" and value.is_leaf
-    return is_local and value.untyped_storage().nbytes() <= SMALL
+    return is_local and value.untyped_storage().nbytes() <= limit
 
 
 class SmallTensors:
     """The small tensors of one pickler."""
 
     def __init__(self) -> None:
+        self.limit = SMALL
+        self.globals: set[int] = set()  # The ids of the globals that go with their functions.
         self._storages: dict[tuple[int, int], _StorageCopy] = {}
         self._shared: set[int] = set()
         self._copies: list[tuple[weakref.ref[Any], int]] = []
+
+    def takes(self, value: object) -> bool:
+        return is_small(value, SMALL_GLOBAL if id(value) in self.globals else self.limit)
 
     @property
     def can_share(self) -> bool:

@@ -4,6 +4,7 @@ The parent cannot know what an import gives in the worker. So it sends a summary
 and, where that is cheap, a pickle. The worker loads a pickle only if its own value differs.
 """
 
+import collections
 import dataclasses
 import importlib
 import reprlib
@@ -17,6 +18,7 @@ from mpdata.process.spawn.reads import Key, Variable
 from mpdata.process.spawn.summary import Summary, summarise
 
 MISSING = object()
+BLANKS = (type(None), int, float, dict, list, set, collections.deque)  # How a cache may start.
 
 
 @dataclasses.dataclass
@@ -29,20 +31,23 @@ class Sent:
     is_assigned: bool  # The main script assigns it in a part that no worker runs.
     is_workers_own: bool
     may_be_cache: bool
+    filled: frozenset[str]  # The attributes that workers fill in themselves.
     parcel: Any = None  # What ``receive`` loads, if it was packed.
     reason: str = ""  # Why it was not packed.
 
 
 def describe(key: Key, variable: Variable) -> Sent:
     """The variable without its parcel. It has a ``reason`` if it should not get one."""
-    summary = summarise(variable.value)
+    summary = summarise(variable.value, variable.filled)
     in_script = key[:2] == ("__main__", "")
     is_guarded = in_script and key.name in definitions.assigned_under_guard()
     keeps_handle = variable.is_holder and summary.has_own_parts
     is_own = (variable.is_set_in_workers or keeps_handle) and not is_guarded
     is_assigned = in_script and not is_own and key.name in definitions.assigned_late()
     may_be_cache = summary.has_own_parts or not variable.is_set_elsewhere
-    sent = Sent(key, summary, shown(variable.value), is_assigned, is_own, may_be_cache)
+    sent = Sent(
+        key, summary, shown(variable.value), is_assigned, is_own, may_be_cache, variable.filled
+    )
     if is_own:
         sent.reason = "the code that workers run changes it too"
     elif summary.has_own_parts and not is_assigned:
@@ -100,7 +105,7 @@ def assign(key: Key, value: object) -> None:
 def _is_stale(sent: Sent, ours: Any) -> bool:
     if ours is MISSING:
         return sent.parcel is not None or not sent.is_workers_own
-    theirs, summary = sent.summary, summarise(ours)
+    theirs, summary = sent.summary, summarise(ours, sent.filled)
     if sent.parcel is not None and not sent.is_workers_own:
         # A digest does not show which memory is shared, nor all of a large value or a handle.
         is_unsure = theirs.is_large or (theirs.has_own_parts and sent.is_assigned)
@@ -108,10 +113,10 @@ def _is_stale(sent: Sent, ours: Any) -> bool:
             return True
     if summary.digest == theirs.digest or summary.digest_without_pid == theirs.digest_without_pid:
         return False
+    if sent.parcel is None and summary.steady_digest == theirs.steady_digest:
+        return False
     if sent.is_workers_own:
-        is_blank = (
-            ours is None or ours is False or (isinstance(ours, dict | list | set) and not ours)
-        )
+        is_blank = isinstance(ours, BLANKS) and not ours
         mentions_pid = theirs.digest != theirs.digest_without_pid
         return not (theirs.has_own_parts or mentions_pid or (is_blank and sent.may_be_cache))
     return sent.is_assigned or not definitions.asks_which_process(sent.key.module, sent.key.name)
