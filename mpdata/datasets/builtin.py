@@ -3,7 +3,6 @@
 import copy
 import operator
 import random
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, SupportsIndex, TypeVar
 
@@ -14,7 +13,7 @@ from mpdata.datasets import read_ahead, seeds
 from mpdata.datasets.base import LazyFileDataset
 from mpdata.datasets.blocks import file_blocks
 from mpdata.datasets.columns import LABEL, ItemColumns, WithLabel, selected, take
-from mpdata.errors import ArgumentError, ReadError, one_of
+from mpdata.errors import ArgumentError, ReadError, one_of, warn
 from mpdata.formats.drawing import counted, escape, fragment
 from mpdata.process.records.table import Records
 from mpdata.storage.blocks import Keep
@@ -62,7 +61,7 @@ class BuiltinDataset(LazyFileDataset):
         cls = type(self)
         keeps_getitem = cls.__getitem__ is BuiltinDataset.__getitem__
         if cls.open_file is not LazyFileDataset.open_file and keeps_getitem:
-            warnings.warn(
+            warn(
                 f"{cls.__name__}.open_file serves only handle(). Items are read without it. "
                 "Pass the paths that you want read, or subclass LazyFileDataset.",
                 stacklevel=3,
@@ -105,7 +104,7 @@ class BuiltinDataset(LazyFileDataset):
         for name, value in vars(self).items():
             is_sequence = isinstance(value, list | np.ndarray | torch.Tensor) and name[0] != "_"
             if is_sequence and getattr(value, "ndim", 1) > 0 and len(value) == len(self.records):
-                warnings.warn(
+                warn(
                     f"select does not cut {type(self).__name__}.{name}, which has a value for each "
                     "record. Cut it yourself, or keep it in a column with fields=.",
                     stacklevel=2,
@@ -235,7 +234,7 @@ class BuiltinDataset(LazyFileDataset):
     def _warn_once(self, error: ReadError) -> None:
         if error.path not in self._warned:
             self._warned.add(error.path)
-            warnings.warn(f"{error}\nAnother item is served in its place.", stacklevel=4)
+            warn(f"{error}\nAnother item is served in its place.", stacklevel=4)
 
 
 def _make_tensors(item: dict[str, Any]) -> None:

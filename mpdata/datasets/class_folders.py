@@ -1,12 +1,11 @@
 """Rows for data that has one folder for each class."""
 
 import os
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from mpdata.datasets.sources import resolve
-from mpdata.errors import ArgumentError, RecordError, listing
+from mpdata.errors import ArgumentError, RecordError, listing, warn
 from mpdata.storage.mounts import Storage
 from mpdata.storage.paths import AnyPath, as_prefix
 
@@ -32,10 +31,10 @@ def class_rows(
         raise RecordError(f"The files of {found.path} lie in no folders. Give each class a folder.")
     if loose := [file for label, _, _, file in files if not label]:
         problem = "Files that lie beside the classes' folders are left out."
-        warnings.warn(listing(problem, loose, "Move each into a folder."), stacklevel=3)
+        warn(listing(problem, loose, "Move each into a folder."), stacklevel=3)
     classes = sorted({row["label"] for row in rows})
     if len(classes) == 1 and all(folder != label for label, folder, _, _ in files if label):
         inner = os.path.join(found.path, classes[0])
-        warnings.warn(f"There is only one class. Are the classes in {inner}?", stacklevel=3)
+        warn(f"There is only one class. Are the classes in {inner}?", stacklevel=3)
     given = {name: value for name, value in options.items() if value is not None}
     return rows, {"label": "label", "classes": classes, **given}

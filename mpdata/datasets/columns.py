@@ -4,14 +4,13 @@ import json
 import math
 import numbers
 import unicodedata
-import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from mpdata.datasets.tables import SourceColumns
-from mpdata.errors import ArgumentError, RecordError, listing
+from mpdata.errors import ArgumentError, RecordError, listing, warn
 from mpdata.formats.lists.dialect import plain_name
 from mpdata.formats.plain import to_plain
 from mpdata.process.records.table import Records
@@ -162,7 +161,7 @@ def _warn_of_spellings(names: list[str]) -> None:
     for name in (name for name in names if len(name) > 1):  # Letters are classes in each case.
         plain = unicodedata.normalize("NFKC", name).casefold().strip(". ")
         if first.setdefault(plain, name) != name:
-            warnings.warn(
+            warn(
                 f"{first[plain]!a} and {name!a} are two classes. If they are one, spell them "
                 "alike. If they are two, pass classes= to confirm it.",
                 stacklevel=5,

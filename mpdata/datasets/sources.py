@@ -148,6 +148,8 @@ def stated_lists(found: Resolved) -> list[str]:
 
 def locate(storage: Storage, name: str, folders: Sequence[str]) -> str:
     """The absolute path of a listed file: in the first folder that has it, else in the first."""
+    if paths.is_url(name):
+        return paths.absolute(name)
     spellings = dict.fromkeys([name.replace("\\", "/"), name])
     if not name.isascii():  # macOS may write an accent apart from its letter.
         forms = (unicodedata.normalize(form, s) for s in spellings for form in ("NFC", "NFD"))

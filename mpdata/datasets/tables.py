@@ -3,13 +3,12 @@
 import os
 import re
 import reprlib
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from mpdata.errors import IN_MEMORY, ArgumentError, RecordError, line_of
+from mpdata.errors import IN_MEMORY, ArgumentError, RecordError, line_of, warn
 from mpdata.formats.lists.dialect import Table, as_written, most, plain_name
 from mpdata.process.records.table import Records
 from mpdata.storage.mounts import Storage
@@ -142,7 +141,7 @@ class SourceColumns:
             return list(map({cell: number(cell.replace(",", ".")) for cell in filled}.get, cells))
         odd = [cell for cell in odd if not re.fullmatch(r"[0-9]+", cell)]  # 007 is a name.
         if odd and most(LIKE_NUMBER.fullmatch(cell) for cell in cells if cell):
-            warnings.warn(
+            warn(
                 f"The column {name!r} is read as text and not as numbers, since "
                 f"{self.where(cells.index(odd[0]))} has {odd[0][:40]!r}. Write numbers as 1250.5, "
                 "or pass a DataFrame that has the types that you want.",

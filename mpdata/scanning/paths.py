@@ -20,7 +20,14 @@ from mpdata.datasets.reid import layouts
 from mpdata.datasets.reid.splits import ReidSplits
 from mpdata.datasets.reid.unsplit import ids_in_paths
 from mpdata.datasets.sources import Named, Resolved, resolve, root_folder, stated_lists
-from mpdata.errors import ArgumentError, MpdataError, Problem, ReadError, RecordError
+from mpdata.errors import (
+    ArgumentError,
+    MpdataError,
+    Problem,
+    ReadError,
+    RecordError,
+    without_secrets,
+)
 from mpdata.formats.arrays.decoder import ARRAY_DECODERS
 from mpdata.formats.audio.decoder import AUDIO_DECODERS
 from mpdata.formats.audio.pyav import VIDEO_SUFFIXES
@@ -78,7 +85,8 @@ class PathScan:
                 raise ArgumentError(f"No file or folder matches {found.path}")
             if len(names) == 1:
                 is_folder = found.kind == "folder"
-                report._base = as_prefix(found.path if is_folder else os.path.dirname(found.path))
+                base = found.path if is_folder else os.path.dirname(found.path)
+                report._base = without_secrets(as_prefix(base))
             try:
                 if stated:
                     for path in stated_lists(found):

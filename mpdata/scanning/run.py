@@ -11,7 +11,7 @@ from mpdata.datasets import indexing, wrappers
 from mpdata.datasets.builtin import BuiltinDataset
 from mpdata.datasets.reid.splits import ReidSplits
 from mpdata.datasets.sources import Named, as_sources
-from mpdata.errors import ArgumentError, Problem, ReadError, whole_number
+from mpdata.errors import ArgumentError, Problem, ReadError, whole_number, without_secrets
 from mpdata.formats.arrays.decoder import ARRAY_DECODERS
 from mpdata.formats.decoder import decoder_for
 from mpdata.formats.drawing import spread
@@ -67,7 +67,7 @@ def _scan(data: object, root: AnyPath | None, workers: int, storage: Storage) ->
     if not names and root is not None:
         raise ArgumentError("root is for a list file. A dataset already knows where its files are.")
     more = f" and {len(names) - 1:,} more" if names[1:] else ""
-    report = ScanReport(names[0].name + more if names else type(data).__name__)
+    report = ScanReport(without_secrets(names[0].name) + more if names else type(data).__name__)
     datasets = [] if names else list({id(one): one for one in _datasets(data)}.values())
 
     with (

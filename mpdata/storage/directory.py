@@ -5,14 +5,13 @@ import hashlib
 import itertools
 import os
 import pickle
-import warnings
 import zlib
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from mpdata.errors import MpdataError, without_secrets
+from mpdata.errors import MpdataError, warn, without_secrets
 from mpdata.process.records.table import Records
 from mpdata.storage.paths import AnyPath
 
@@ -88,7 +87,7 @@ def load_or_build(
         os.makedirs(os.path.dirname(file), exist_ok=True)
         table.save(file)
     except OSError as error:
-        warnings.warn(f"The index cache {file} was not saved: {error}", stacklevel=2)
+        warn(f"The index cache {file} was not saved: {error}", stacklevel=2)
     return Directory(stamp, table)
 
 

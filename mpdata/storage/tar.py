@@ -9,11 +9,10 @@ import os
 import posixpath
 import re
 import shlex
-import warnings
 import zlib
 from collections.abc import Iterator
 
-from mpdata.errors import without_secrets
+from mpdata.errors import warn, without_secrets
 from mpdata.storage.archive import LONGEST_READ, ArchiveStore
 from mpdata.storage.directory import NO_CRC, STORED, Members, plain_name
 from mpdata.storage.paths import is_url
@@ -86,7 +85,7 @@ class TarStore(ArchiveStore):
                 links[name] = posixpath.normpath(posixpath.join(posixpath.dirname(name), target))
         _follow(links, members)
         if repeated:
-            warnings.warn(
+            warn(
                 f"{without_secrets(self.archive)} repeats the names of {len(repeated):,} of its "
                 f"files, such as {repeated[0]}. The last of each name is used, as in unpacking.",
                 stacklevel=2,

@@ -5,6 +5,7 @@ import base64
 import io
 import pickle
 import sys
+import warnings
 
 import h5py
 import numpy as np
@@ -297,3 +298,28 @@ def test_h5py_is_seen_to_hold_its_lock_while_it_reads():
     seen = set()
     h5py.File(Watched(saved(write_hdf5))).close()
     assert seen == {True} and not holds_hdf5_lock()
+
+
+def test_reports_and_the_warnings_of_lists_show_no_signature(web):
+    web.put("set/good.wav", audio())
+    web.put("set/bad.wav", b"not audio")
+    url = web.put("set/list.csv", "path,text\ngood.wav,déjà\nbad.wav,là\n".encode("cp1252"))
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        dataset = mpdata.AudioChunkDataset(url + "?sig=HUSH", on_error="replace")
+        reports = [mpdata.scan(each + "?sig=HUSH") for each in (url, f"{web.url}/set")]
+    shown = [repr(dataset.paths), *(str(each.message) for each in warned)]
+    for report in reports:
+        shown += [str(report), repr(report), str(report.to_dict()), report._repr_html_()]
+    assert warned and [len(report.errors) for report in reports] == [1, 1]
+    assert [text for text in shown if "HUSH" in text or "://~" in text] == []
+
+
+def test_a_list_asks_no_server_for_its_links_and_finds_its_files_at_once(web, tmp_path):
+    (tmp_path / "a.wav").write_bytes(audio())
+    (tmp_path / "list.csv").write_text(f"path,link\na.wav,{web.url}/page\n")
+    assert len(mpdata.AudioChunkDataset(tmp_path / "list.csv")) == 1 and not web.requests
+    urls = [web.put(f"{n}.wav", audio(SOUND[:99])) + "?sig=1" for n in range(12)]
+    (tmp_path / "urls.txt").write_text("\n".join(urls))
+    assert len(mpdata.AudioChunkDataset(tmp_path / "urls.txt")) == 12
+    assert len(web.requests) == 12

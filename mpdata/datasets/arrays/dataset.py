@@ -3,7 +3,6 @@
 import bisect
 import contextlib
 import os
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -21,7 +20,7 @@ from mpdata.datasets.copies import Copies
 from mpdata.datasets.indexing import Indexer
 from mpdata.datasets.sources import Paths
 from mpdata.datasets.tables import SourceColumns
-from mpdata.errors import RecordError, listing, unreadable
+from mpdata.errors import RecordError, listing, unreadable, warn
 from mpdata.formats.arrays.decoder import StoredArray
 from mpdata.formats.drawing import counted, spread
 from mpdata.process.records.table import Records
@@ -126,7 +125,7 @@ class ArrayDataset(BuiltinDataset):
         self._mpdata_number_items(table)
         if cutting.window and (short := _too_short(table, cutting.window)):
             headline = f"{len(short):,} of {len(files):,} files are shorter than window={window}."
-            warnings.warn(listing(headline, short, "They give no item."), stacklevel=2)
+            warn(listing(headline, short, "They give no item."), stacklevel=2)
 
     def _mpdata_number_items(self, table: dict[str, Any]) -> None:
         """Make ``records`` of the table, with the index of each file's first item."""

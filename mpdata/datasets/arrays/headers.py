@@ -2,7 +2,6 @@
 
 import ast
 import functools
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from numpy.lib import format as npy
 
 from mpdata.datasets.arrays.cutting import Cutting
 from mpdata.datasets.indexing import Indexer
-from mpdata.errors import ArgumentError, Problem, ReadError, RecordError, listing, unreadable
+from mpdata.errors import ArgumentError, Problem, ReadError, RecordError, listing, unreadable, warn
 from mpdata.formats.arrays.decoder import StoredArray, stored_arrays
 from mpdata.formats.drawing import counted
 from mpdata.formats.signals import array_name
@@ -79,7 +78,7 @@ def index_files(
     if notes:
         headline = f"The values of {counted(len(notes), 'array')} may not be what you expect."
         fix = "Allow for that in a transform, or choose other arrays with keys=."
-        warnings.warn(listing(headline, notes, fix), stacklevel=3)
+        warn(listing(headline, notes, fix), stacklevel=3)
     return files
 
 

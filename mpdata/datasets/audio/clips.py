@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import math
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -20,6 +19,7 @@ from mpdata.errors import (
     RecordError,
     listing,
     unreadable,
+    warn,
 )
 from mpdata.formats.arrays.decoder import ARRAY_DECODERS, StoredArray, stored_arrays
 from mpdata.formats.arrays.hdf5 import Hdf5
@@ -272,7 +272,7 @@ def common_rate(clips: Sequence[Signal], sample_rate: int | None, resample: bool
         require_same(rated, lambda clip: f"a rate of {clip.rate} Hz", fix, f"a rate of {rate} Hz")
     elif sample_rate is None and (higher := [clip for clip in rated if clip.rate > rate]):
         best = max(clip.rate for clip in higher)
-        warnings.warn(
+        warn(
             f"{len(higher):,} of {len(rated):,} clips, such as {higher[0].name}, lose their upper "
             f"frequencies at {rate} Hz, the commonest rate. Pass sample_rate={best} to keep them, "
             f"or sample_rate={rate}.",

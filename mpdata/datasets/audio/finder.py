@@ -4,8 +4,11 @@ import os
 from collections.abc import Sequence
 
 from mpdata.datasets.sources import locate
+from mpdata.formats.audio.decoder import AUDIO_DECODERS
+from mpdata.formats.decoder import suffixes_of
 from mpdata.formats.lists.text import ListText
-from mpdata.storage.paths import absolute
+from mpdata.storage.network import map_at_once
+from mpdata.storage.paths import absolute, is_url, split_url
 
 # Where LJSpeech and Common Voice keep the audio, and what may follow a bare id.
 SUBFOLDERS = ("", "wavs", "clips")
@@ -24,15 +27,21 @@ class Finder:
     def find(self, name: str) -> str | None:
         if "\0" in name:
             return None
+        if is_url(name):  # Indexing will ask for it, together with the others.
+            return absolute(name)
         paths = (locate(self._storage, name + ending, self._folders) for ending in ENDINGS)
         return next(filter(self._storage.is_file, paths), None)
 
     def exists(self, name: str) -> bool:
+        if is_url(name):  # Any cell may hold a link, and its server must not be asked.
+            return split_url(name)[2].lower().endswith(suffixes_of(AUDIO_DECODERS))
         return self.find(name) is not None
 
     def paths(self, names: Sequence[str]) -> list[str]:
         """A missing file gets the path that it would have if it lay as the others do."""
-        found = {name: self.find(name) for name in dict.fromkeys(names)}
+        unique = list(dict.fromkeys(names))
+        find_all = map_at_once if any(map(is_url, self._folders)) else map
+        found = dict(zip(unique, find_all(self.find, unique), strict=True))
         name, path = next(((n, p) for n, p in found.items() if p), ("", ""))
         ending = next((e for e in ENDINGS if path.endswith(name[-1:] + e)), "")
         folders = [f for f in self._folders if locate(self._storage, name + ending, [f]) == path]

@@ -2,13 +2,12 @@
 
 import math
 import re
-import warnings
 from collections.abc import Collection
 from typing import Any
 
 from mpdata.datasets.audio.entries import Entry
 from mpdata.datasets.audio.finder import Finder
-from mpdata.errors import MpdataError, line_error, listing
+from mpdata.errors import MpdataError, line_error, listing, warn
 from mpdata.formats.audio.decoder import AUDIO_DECODERS
 from mpdata.formats.decoder import suffixes_of
 from mpdata.formats.lists.dialect import (
@@ -108,7 +107,7 @@ def _by_name(table: Table, text: ListText, expected: Expected) -> dict[str, int]
     elif not {"offset", *SAMPLE_ROLES} & table.roles.keys() and (
         other_units := [name for name in own if TIME_LIKE.match(plain_name(name))]
     ):
-        warnings.warn(
+        warn(
             f"{table.path}: the columns {other_units} are ignored. Segments need start and end in "
             "seconds. If these count samples, pass the list as mpdata.ListFile(path, "
             "columns={'start_sample': ..., 'end_sample': ...}).",
@@ -132,7 +131,7 @@ def _read_transcripts(
             absent.append(str(error))
     if absent:
         headline = f"{text.path}: {len(absent):,} of {len(names):,} transcripts cannot be read."
-        warnings.warn(listing(headline, absent, "Their text is left empty."), stacklevel=2)
+        warn(listing(headline, absent, "Their text is left empty."), stacklevel=2)
     return texts
 
 

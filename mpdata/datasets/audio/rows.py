@@ -1,7 +1,6 @@
 """The files, and parts of files, that an audio source names. No audio is opened."""
 
 import os
-import warnings
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from mpdata.datasets.audio.list_files import read_entries
 from mpdata.datasets.indexing import Indexer
 from mpdata.datasets.sources import Resolved, resolve, root_folder, sources_in, stated_lists
 from mpdata.datasets.tables import as_list, table_in
-from mpdata.errors import RecordError, listing
+from mpdata.errors import RecordError, listing, warn
 from mpdata.formats.arrays.decoder import ARRAY_DECODERS
 from mpdata.formats.audio import pyav
 from mpdata.formats.audio.decoder import AUDIO_DECODERS
@@ -98,5 +97,5 @@ def clip_files(found: Resolved) -> list[str]:
             "They are videos beside audio files, share a clip's name, or are of a rare kind. "
             'Choose the files with a glob, such as "**/*.wav" or "**/*.mp4", or name them.'
         )
-        warnings.warn(listing(headline, left, fix), stacklevel=4)
+        warn(listing(headline, left, fix), stacklevel=4)
     return clips

@@ -2,14 +2,13 @@
 
 import math
 import numbers
-import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mpdata.datasets.images.augment import Augment, Size, is_number
-from mpdata.errors import ArgumentError, whole_number
+from mpdata.errors import ArgumentError, warn, whole_number
 from mpdata.formats.images.reader import MAX_PIXELS
 
 
@@ -77,7 +76,7 @@ def check_beside_transform(
                 "transform, or change item['img'] in the __getitem__ of a subclass."
             )
     if size is not None or mean is not None:
-        warnings.warn(
+        warn(
             "size, mean and std are not applied when there is a transform. "
             "Resize and normalise in the transform.",
             stacklevel=3,
@@ -107,7 +106,7 @@ def scale_and_shift(
     if spread.min() <= 0:
         raise ArgumentError(f"std must be above 0, not {std!r}.")
     if centre.max() > 1:
-        warnings.warn(
+        warn(
             f"mean={mean!r} is above 1, but pixels are scaled to [0, 1] first. "
             "Divide mean and std by 255.",
             stacklevel=3,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -23,7 +22,7 @@ from mpdata.datasets.images.root import UNCHECKED, ImageRoot
 from mpdata.datasets.images.sources import find_rows
 from mpdata.datasets.partners import Partners
 from mpdata.datasets.tables import SourceColumns
-from mpdata.errors import one_of, whole_number
+from mpdata.errors import one_of, warn, whole_number
 from mpdata.formats.decoder import suffixes_of
 from mpdata.formats.drawing import counted
 from mpdata.formats.images import class_ids
@@ -304,7 +303,7 @@ class ImageListDataset(BuiltinDataset):
             image.size[::-1] if hasattr(image, "getpixel") else ()
         )
         if len(shape) >= 2 and size not in (shape[-2:], shape[:2]):
-            warnings.warn(
+            warn(
                 f"size={size} applies only to the splits that have no transform, and this one's "
                 f"transform gives images of shape {shape}. Resize in the transform too.",
                 stacklevel=4,

@@ -1,11 +1,10 @@
 """Which column of a table holds the path, the pid and the camera."""
 
 import re
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 
 from mpdata.datasets.images.ids import label
-from mpdata.errors import RecordError
+from mpdata.errors import RecordError, warn
 from mpdata.formats.lists.dialect import plain_name
 
 # Each field, then the other column names that mean it. Case and punctuation are ignored.
@@ -32,7 +31,7 @@ def find_fields(
                 f" For a list file, mpdata.ListFile(path, columns={{'camid': {names[0]!r}}}) or "
                 "columns={'camid': None} says which."
             ) * bool(source)
-            warnings.warn(
+            warn(
                 f"{source or 'records'}: no column is named camid, so every row gets camera 0, "
                 f"and the small ints in {names} are ignored. If those are cameras, name their "
                 "column camid. If not, remove it or add a camid column." + or_state,

@@ -2,12 +2,12 @@
 
 import re
 import reprlib
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mpdata.errors import warn
 from mpdata.process.records.table import Records
 
 UNLABELLED = -1
@@ -97,7 +97,7 @@ def numbering(name: str, labels: Iterable[Label], relabel: bool) -> dict[Label, 
             clashes.append(sorted(texts))
             names += [text for text in texts if text != keeper]
     if clashes:
-        warnings.warn(
+        warn(
             f"The {name}s {' and '.join(map(repr, min(clashes)))} spell the same number, and are "
             "kept as different ids. If they are one, convert the column to ints yourself.",
             stacklevel=4,

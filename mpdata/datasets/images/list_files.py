@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any
@@ -11,11 +10,12 @@ from mpdata.datasets.images.fields import ALIASES, FIELDS, NAME_THEM, by_name, f
 from mpdata.datasets.images.ids import Lost
 from mpdata.datasets.images.root import ImageRoot
 from mpdata.datasets.sources import locate
-from mpdata.errors import ArgumentError, Problem, RecordError, line_error
+from mpdata.errors import ArgumentError, Problem, RecordError, line_error, warn
 from mpdata.formats.decoder import suffixes_of
 from mpdata.formats.images.decoder import IMAGE_DECODERS
 from mpdata.formats.lists.dialect import SAMPLE, Expected, Table, as_name, plain_name, read_table
 from mpdata.formats.lists.text import ListText
+from mpdata.storage.paths import is_url, split_url
 
 Places = dict[str, int]  # The column of each field.
 
@@ -59,6 +59,8 @@ def read(
     endings = ("", *ENDINGS) if choose and not any(end in top for end in suffixes) else ("",)
 
     def is_file(name: str) -> bool:
+        if is_url(name):  # Any cell may hold a link, and its server must not be asked.
+            return split_url(name)[2].lower().endswith(suffixes)
         return "\0" not in name and root.storage.is_file(find(name))
 
     def exists(name: str) -> bool:
@@ -137,7 +139,7 @@ def _by_header(table: Table) -> dict[str, int] | None:
         raise RecordError(f"{table.path}, {cause}", [Problem(table.path, cause)]) from None
     if not named:
         chosen = {name: table.header[at] for name, at in places.items()}
-        warnings.warn(
+        warn(
             f"{table.path}: the columns {table.header} are taken as {', '.join(places)}. "
             f"{NAME_THEM} Or pass the list as mpdata.ListFile(path, columns={chosen}).",
             stacklevel=5,
@@ -181,7 +183,7 @@ def _check_order(table: Table, places: dict[str, int], values: dict[str, list[An
         problem = "the file names start with the third field, so that may be the pid."
         raise line_error(table.path, line, f"{problem} {ADD_HEADER}", can_skip=False)
     if len(set(map(str, cameras))) > len(set(map(str, pids))):
-        warnings.warn(
+        warn(
             f"{table.path} is read as path, pid, camid, which gives more cameras than identities. "
             + ADD_HEADER,
             stacklevel=5,

@@ -1,6 +1,5 @@
 """``masks=``: find the mask of each image, check that it fits, and give it the image's changes."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +9,7 @@ from mpdata.datasets.images.pixels import shifted
 from mpdata.datasets.images.root import MISSING, UNCHECKED, ImageRoot
 from mpdata.datasets.indexing import Indexer, attempt
 from mpdata.datasets.partners import Partners, find_partners
-from mpdata.errors import ReadError, listing
+from mpdata.errors import ReadError, listing, warn
 from mpdata.formats.decoder import suffixes_of
 from mpdata.formats.images import class_ids
 from mpdata.formats.images.class_ids import Header
@@ -79,7 +78,7 @@ def _misfits(masks: dict[str, str], indexer: Indexer, reader: ImageReader) -> li
     lossy = [mask for mask in masks.values() if getattr(headers[mask], "format", "") == "JPEG"]
     if lossy and not problems:
         headline = "Some masks are JPEGs, whose compression makes false ids at the edges."
-        warnings.warn(listing(headline, lossy, "Save masks as PNG."), stacklevel=4)
+        warn(listing(headline, lossy, "Save masks as PNG."), stacklevel=4)
     return problems
 
 

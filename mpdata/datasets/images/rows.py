@@ -3,7 +3,6 @@
 import functools
 import os
 import reprlib
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +13,16 @@ from mpdata.datasets.images import ids, list_files
 from mpdata.datasets.images.fields import FIELDS, find_fields
 from mpdata.datasets.images.root import MISSING, UNCHECKED, ImageRoot
 from mpdata.datasets.tables import Origin
-from mpdata.errors import IN_MEMORY, SHOWN, ArgumentError, Problem, RecordError, line_of, listing
+from mpdata.errors import (
+    IN_MEMORY,
+    SHOWN,
+    ArgumentError,
+    Problem,
+    RecordError,
+    line_of,
+    listing,
+    warn,
+)
 from mpdata.formats.lists.dialect import Table
 from mpdata.formats.lists.list_file import ListFile
 from mpdata.formats.lists.text import ListText
@@ -113,7 +121,7 @@ def _split_rows(rows: list[Any]) -> Columns:
     widths = list(map(_width, rows))
     valid = set(widths) & {2, 3, 4}
     if len(valid) > 1:
-        warnings.warn(
+        warn(
             f"Row {widths.index(min(valid))} has {min(valid)} fields, and row "
             f"{widths.index(max(valid))} has {max(valid)}. A missing camid or dsetid counts as 0.",
             stacklevel=4,

@@ -4,7 +4,6 @@ import numbers
 import os
 import posixpath
 import re
-import warnings
 from collections.abc import Iterator
 
 from mpdata.datasets.images.root import ImageRoot
@@ -17,6 +16,7 @@ from mpdata.errors import (
     line_error,
     listing,
     unreadable,
+    warn,
     whole_number,
 )
 from mpdata.formats.decoder import suffixes_of
@@ -102,7 +102,7 @@ def _layout(names: list[str]) -> tuple[str, tuple[str, ...]] | None:
     tops = [top for top, _ in whole]
     if len(tops) == 2 and tops[1] == tops[0].removesuffix("detected/") + "labeled/":
         message = "CUHK03-NP has two sets of boxes, and 'detected' is used."
-        warnings.warn(f"{message} Pass subfolder='detected' or 'labeled'.", stacklevel=4)
+        warn(f"{message} Pass subfolder='detected' or 'labeled'.", stacklevel=4)
     elif len(tops) > 1:
         fix = "Pass one of them as subfolder=."
         raise RecordError(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,7 +20,7 @@ from mpdata.datasets.images.root import ImageRoot
 from mpdata.datasets.images.sources import find_rows
 from mpdata.datasets.reid import layouts as reid_layouts
 from mpdata.datasets.tables import SourceColumns
-from mpdata.errors import ArgumentError, RecordError, listing
+from mpdata.errors import ArgumentError, RecordError, listing, warn
 from mpdata.process.records.table import Records
 from mpdata.storage.mounts import Storage
 from mpdata.storage.paths import AnyPath
@@ -172,7 +171,7 @@ def _naming(split: str) -> Iterator[None]:
 
 def _warn(what: str, problems: Sequence[str], fix: str) -> None:
     if problems:
-        warnings.warn(listing(f"{what}: {len(problems):,}.", problems, fix), stacklevel=4)
+        warn(listing(f"{what}: {len(problems):,}.", problems, fix), stacklevel=4)
 
 
 def _share_numbers(name: str, group: list[image_records.Columns]) -> None:

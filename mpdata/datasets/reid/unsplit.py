@@ -4,10 +4,9 @@ import hashlib
 import os
 import posixpath
 import re
-import warnings
 
 from mpdata.datasets.images.ids import UNLABELLED, Label
-from mpdata.errors import RecordError, listing
+from mpdata.errors import RecordError, listing, warn
 
 Row = tuple[str, Label, int]
 
@@ -78,7 +77,7 @@ def _rows(images: list[str]) -> list[Row]:
     loose = [name for folder in sorted(parents & set(folders)) for name in folders.pop(folder)]
     if loose:
         problem = "Images that lie beside the identities' folders are left out."
-        warnings.warn(listing(problem, loose, "Move each into a folder."), stacklevel=5)
+        warn(listing(problem, loose, "Move each into a folder."), stacklevel=5)
         return _rows([name for names in folders.values() for name in names])
 
     top = len(posixpath.commonpath(list(folders)))

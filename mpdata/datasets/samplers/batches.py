@@ -1,12 +1,12 @@
 """What the samplers that give every item once have in common."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from mpdata.datasets.samplers.base import EpochSampler, distributed_shard
+from mpdata.errors import warn
 
 
 class Batches(Sequence[Any]):
@@ -31,7 +31,7 @@ def equal_shares(least: int, items: int, ranks: int) -> int:
     """The fewest batches, from ``least`` up, that all ranks can have equally many of."""
     count = -(-least // ranks) * ranks
     if count > items >= ranks:
-        warnings.warn(
+        warn(
             f"{items:,} items cannot give {ranks} ranks equally many of these batches, so each "
             f"epoch leaves out {items % ranks} at random. Allow larger batches to avoid that.",
             stacklevel=2,

@@ -1,12 +1,11 @@
 """The seam for files of arrays."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from mpdata.errors import unreadable
+from mpdata.errors import unreadable, warn
 from mpdata.formats.decoder import Decoder, decoder_for
 from mpdata.formats.signals import AT_OFFSET, Signal, array_name
 from mpdata.plugins import Registry
@@ -36,7 +35,7 @@ class StoredArray(NamedTuple):
                 "not ints or floats along one or two axes",
             )
         if self.note:
-            warnings.warn(f"{array_name(self.path, self.key)} {self.note}", stacklevel=2)
+            warn(f"{array_name(self.path, self.key)} {self.note}", stacklevel=2)
         return Signal(
             self.path,
             self.stamp,

@@ -7,12 +7,12 @@ is about the values in the file, so they are recovered first, or the image is re
 from __future__ import annotations
 
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from mpdata.errors import warn
 from mpdata.formats.images import tiff
 from mpdata.formats.images.tiles import raw_mode, with_raw_mode
 
@@ -44,7 +44,7 @@ def levels(stored: np.ndarray, black: float, white: float) -> np.ndarray:
 
 def warn_if_shallow(largest: int, value_range: tuple[float, ...]) -> None:
     if largest <= 255 and value_range[1] > 256:
-        warnings.warn(
+        warn(
             f"value_range={value_range} applies to images of 8 bits too, and they come out dark. "
             "Give images of each depth a dataset of their own.",
             stacklevel=2,
@@ -82,7 +82,7 @@ def to_8_bits(loaded: Loaded, value_range: tuple[float, ...] | None) -> Image:
 def _warn_if_wrapped(loaded: Loaded) -> None:
     """Pillow rounds the brightest values of a deep JPEG 2000 up to 256, and stores that as 0."""
     if _jpeg2000_depth(loaded.data) & 127 > 7 and not np.asarray(loaded.image).all():
-        warnings.warn(
+        warn(
             "A colour JPEG 2000 of more than 8 bits has zeros, which may be its brightest values: "
             "Pillow decodes those as 0. Save such images as PNG.",
             stacklevel=2,

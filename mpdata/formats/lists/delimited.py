@@ -7,11 +7,10 @@ import csv
 import functools
 import itertools
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from mpdata.errors import line_error
+from mpdata.errors import line_error, warn
 from mpdata.formats.lists.dialect import (
     DIALECTS,
     NUMBER,
@@ -191,9 +190,7 @@ class _Parser:
             return top[at], rows[at + 1 :]
         if sum(map(bool, first)) > 1 and all(sum(map(bool, cells)) == 1 for cells in top[:start]):
             lines = ", ".join(str(number) for number, _ in rows[:start])
-            warnings.warn(
-                f"{self.path}, line {lines}: taken as a title and left out.", stacklevel=2
-            )
+            warn(f"{self.path}, line {lines}: taken as a title and left out.", stacklevel=2)
             return None, rows[start:]
         return None, rows
 

@@ -1,10 +1,9 @@
 """Kaldi's wav.scp, with the segments, text and utt2spk files beside it."""
 
 import os
-import warnings
 from collections.abc import Collection
 
-from mpdata.errors import line_error, listing
+from mpdata.errors import line_error, listing, warn
 from mpdata.formats.lists.dialect import DIALECTS, Dialect, Expected, Table
 from mpdata.formats.lists.text import ListText
 
@@ -72,5 +71,5 @@ def _values(text: ListText | None, ids: Collection[str]) -> dict[str, str]:
     values = {key: rest for key, (_, [rest]) in _keyed(text).items()} if text else {}
     if text and (absent := [key for key in ids if key not in values]):
         headline = f"{text.path} has no line for {len(absent):,} of {len(ids):,} clips."
-        warnings.warn(listing(headline, absent, "Their value is left empty."), stacklevel=2)
+        warn(listing(headline, absent, "Their value is left empty."), stacklevel=2)
     return values

@@ -1,7 +1,6 @@
 """NeMo's manifests: JSON Lines in which only ``offset`` and ``duration`` cut a clip."""
 
-import warnings
-
+from mpdata.errors import warn
 from mpdata.formats.lists.dialect import SAMPLE, SCHEMAS, Expected, Schema, Table
 from mpdata.formats.lists.text import ListText
 
@@ -27,7 +26,7 @@ class Nemo(Schema):
         start = table.find("start", "starttime", "begin", "begintime", "onset")
         if table.header and offset is None and start is not None and not text.columns:
             name = table.header[start]
-            warnings.warn(
+            warn(
                 f"{table.path} is a NeMo manifest with no offset, so each clip starts where its "
                 f"file does, and {name!r} is ignored. To confirm that, pass it as "
                 "mpdata.ListFile(path, columns={'offset': None}). To start there instead, "

@@ -1,9 +1,8 @@
 """The lines of a text file, in whatever encoding a person's editor or spreadsheet chose."""
 
 import os
-import warnings
 
-from mpdata.errors import line_error, unreadable
+from mpdata.errors import line_error, unreadable, warn
 from mpdata.formats.lists.list_file import ListFile
 from mpdata.storage.mounts import Storage
 from mpdata.storage.paths import absolute
@@ -62,7 +61,7 @@ def read_lines(store: Store, path: str, encoding: str | None = None) -> list[str
     if not encoding and codec not in UNICODE:
         example = next((text for text in lines if not text.isascii()), "")
         start = max(0, next((n for n, c in enumerate(example) if not c.isascii()), 0) - 20)
-        warnings.warn(
+        warn(
             f"{path} is not UTF-8, so it is read as {codec}, which is a guess. It gives "
             f"{example[start : start + 60]!r}. To confirm or correct that, {STATE_IT}",
             stacklevel=2,

@@ -1,10 +1,9 @@
 """The roles of an audio list's columns where neither a header nor a schema gives them."""
 
 import re
-import warnings
 from collections import Counter
 
-from mpdata.errors import line_error
+from mpdata.errors import line_error, warn
 from mpdata.formats.lists.dialect import NUMBER, SAMPLE, Expected, Table, most, plain_name
 
 # A space, the end of a sentence, or a run that is too long for a name in a script without spaces.
@@ -68,7 +67,7 @@ def name_by_content(table: Table, expected: Expected) -> None:
     table.name_columns(*(names[n] for n in range(width)))
     table.has_roles = True
     if doubt := _doubt(dict(zip(roles, others.values(), strict=True)), table.separator, expected):
-        warnings.warn(
+        warn(
             f"{table.path}: it has no header, and is read as {', '.join(table.header or ())}, but "
             f"{doubt}. Pass it as mpdata.ListFile(path, columns={table.header}) to confirm that, "
             "or with the right names to correct it.",

@@ -13,7 +13,7 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from mpdata.errors import ArgumentError, RecordError
+from mpdata.errors import ArgumentError, RecordError, without_secrets
 from mpdata.process import shared
 from mpdata.process.records import file as records_file
 
@@ -181,7 +181,7 @@ class TextColumn(Sequence[Any]):
 
     def __repr__(self) -> str:
         more = f" and {self._length - 3:,} more" if self._length > 3 else ""
-        return f"{self[:3]}{more}"
+        return without_secrets(f"{self[:3]}{more}")
 
 
 def _column(table: tuple[Any, ...], position: int) -> TextColumn:
