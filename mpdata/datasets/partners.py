@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 
 from mpdata.datasets.sources import resolve
+from mpdata.datasets.tables import SourceColumns
 from mpdata.errors import ArgumentError
 from mpdata.storage.mounts import Storage
 from mpdata.storage.paths import AnyPath, absolute, as_prefix
@@ -21,12 +22,17 @@ def find_partners(
 ) -> dict[str, str]:
     """Each file's partner. For a file that has none, a sentence is added to ``problems``.
 
-    A function gives the partner's path, which need not exist. In a folder, the partner has the
-    file's stem, and if several do, the one whose path ends most like the file's is taken.
+    A function or a store's column gives the partner's path, which need not exist. In a folder, the
+    partner has the file's stem. Of several, the one whose path ends most like the file's is taken.
     """
     files = list(dict.fromkeys(files))
     if callable(where):
         return {file: _call(argument, where, file) for file in files}
+    if isinstance(where, str) and where.isidentifier():
+        # A Parquet file's column of media gives each row's path.
+        column = SourceColumns(storage, files, ()).from_stores([where]).get(where)
+        if column and all(isinstance(path, str) and absolute(path) == path for path in column):
+            return dict(zip(files, column, strict=True))
     is_path = isinstance(where, str | os.PathLike)
     folder = resolve(storage, os.path.expanduser(where)) if is_path else None
     if folder is None or folder.kind != "folder":

@@ -260,3 +260,16 @@ def test_read_gives_exactly_the_samples_asked_for(tmp_path):
         assert dataset.read(clip, truth.shape[1]).shape == (1, 0)
     with pytest.raises(mpdata.ArgumentError, match="has 400 samples"):
         dataset.read(0, 399, 2)
+
+
+def test_a_column_of_a_parquet_file_is_aligned_by_row(tmp_path):
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    for shard in (0, 1):
+        columns = {
+            name: [{"bytes": write(tmp_path / "x.wav", sign * sound(n)).read_bytes(), "path": name}]
+            for name, sign, n in (("noisy", 1, shard), ("clean", -1, shard))
+        }
+        parquet.write_table(arrow.table(columns), tmp_path / f"{shard}.parquet")
+    dataset = AudioChunkDataset(str(tmp_path / "*.parquet"), aligned={"clean": "clean"})
+    for n in (0, 1):
+        np.testing.assert_array_equal(dataset[n]["clean"][0], -sound(n))

@@ -135,3 +135,45 @@ def test_a_matlab_file_is_read_by_its_content(tmp_path):
     for name, samples in (("new.mat", 100), ("old.mat", 50)):
         assert mpdata.AudioChunkDataset(tmp_path / name)[0]["length"] == samples
         assert mpdata.scan(tmp_path / name).ok
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "{p}/track_{t}/frame{f}.png",
+        "{p}/{t}/{p}_C{t}_F{f}.png",
+        "{p}/{p}C{t}T000{t}F00{f}.png",
+    ],
+)
+def test_tracklets_keep_a_person_on_one_side_and_a_tracklet_in_one_split(layout, tmp_path):
+    truth = {}
+    for p, t, f in np.ndindex(4, 2, 2):
+        path = tmp_path / layout.format(p=f"{p + 1:04}", t=t + 1, f=f)
+        picture(path, 4, 4)
+        truth[str(path)] = p, t
+    splits = mpdata.ReidSplits.from_folder(tmp_path)
+    train, query, gallery = (
+        {truth[path] for path in one.paths} for one in (splits.train, splits.query, splits.gallery)
+    )
+    assert (len(train), len(query), len(gallery), splits.train.num_pids) == (4, 2, 2, 2)
+    assert {p for p, _ in train}.isdisjoint(p for p, _ in query | gallery)
+    assert query.isdisjoint(gallery)
+
+
+@pytest.mark.parametrize("layout", ["{a}/{b}/{c}.png", "{a}{b}/frame_{c}.png"])
+def test_what_may_be_tracklets_draws_a_warning(layout, tmp_path):
+    for a, b, c in np.ndindex(2, 2, 2):
+        picture(tmp_path / layout.format(a=a, b=b, c=c), 4, 4)
+    with pytest.warns(UserWarning, match="tracklets|frames"):
+        mpdata.ReidSplits.from_folder(tmp_path)
+
+
+def test_joined_datasets_with_classes_of_their_own_are_refused(tmp_path):
+    sound(path := tmp_path / "a.wav")
+    names = ["al", "bo", "cy", "di"]
+    rows = [[(path, name) for name in pair] for pair in (names[:2], names[2:])]
+    first, second = (mpdata.AudioChunkDataset(part, label="label") for part in rows)
+    with pytest.raises(mpdata.ArgumentError, match="same classes="):
+        mpdata.IdentitySampler(first + second, 2, 1)
+    first, second = (mpdata.AudioChunkDataset(p, label="label", classes=names) for p in rows)
+    assert len(mpdata.IdentitySampler(first + second, 4, 1)) == 1

@@ -38,6 +38,7 @@ def find(
     test_fraction: float,
     split_seed: int,
     storage: Storage | None = None,
+    include_val: bool = True,
 ) -> tuple[str, list[list[Row]]]:
     """The folder or zip that the paths start from, and the rows of the three splits."""
     if not isinstance(test_fraction, numbers.Real) or not 0 < test_fraction < 1:
@@ -52,7 +53,8 @@ def find(
     if not place.is_archive and not any(name.lower().endswith(suffixes) for name in names):
         zips = [name for name in names if name.lower().endswith(".zip")]
         if len(zips) == 1:
-            return find(place.locate(zips[0]), subfolder, test_fraction, split_seed, storage)
+            inner = place.locate(zips[0])
+            return find(inner, subfolder, test_fraction, split_seed, storage, include_val)
     if part := os.fspath(subfolder).replace("\\", "/").strip("/"):
         names = [name for name in names if f"/{part}/" in f"/{name}"]
     images = [name for name in names if name.lower().endswith(suffixes)]
@@ -63,7 +65,7 @@ def find(
         if layout is None:
             splits = unsplit.split(images, test_fraction, split_seed)
         elif layout[1] == MSMT17:
-            splits = _msmt17(place, layout[0], names)
+            splits = _msmt17(place, layout[0], names, include_val)
         else:
             splits = [_folder(f"{layout[0]}{part}/", images) for part in layout[1]]
     except RecordError as error:
@@ -127,7 +129,7 @@ def _folder(prefix: str, images: list[str]) -> list[Row]:
     return rows
 
 
-def _msmt17(root: ImageRoot, top: str, names: list[str]) -> list[list[Row]]:
+def _msmt17(root: ImageRoot, top: str, names: list[str], include_val: bool) -> list[list[Row]]:
     second = any(name.startswith(f"{top}mask_train_v2/") for name in names)
     train, test = ("mask_train_v2", "mask_test_v2") if second else ("train", "test")
 
@@ -143,7 +145,7 @@ def _msmt17(root: ImageRoot, top: str, names: list[str]) -> list[list[Row]]:
                 raise line_error(file, line, f"it is not like {example!r}.")
             yield f"{top}{folder}/{name}", int(cells[1]), int(camera[1])
 
-    validation = rows("val", train) if f"{top}list_val.txt" in names else ()
+    validation = rows("val", train) if include_val and f"{top}list_val.txt" in names else ()
     return [[*rows("train", train), *validation], [*rows("query", test)], [*rows("gallery", test)]]
 
 

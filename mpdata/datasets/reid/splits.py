@@ -110,6 +110,7 @@ class ReidSplits:
         subfolder: str = "",
         test_fraction: float = 0.5,
         split_seed: int = 0,
+        include_val: bool = True,
         **options: Any,
     ) -> ReidSplits:
         """Read Market-1501, DukeMTMC-reID, CUHK03-NP, VeRi-776, MSMT17 or a folder per identity.
@@ -119,10 +120,13 @@ class ReidSplits:
             subfolder: Look only here, such as ``"labeled"`` for CUHK03-NP.
             test_fraction: The share of identities to test on, if the data has no split.
             split_seed: Chooses those identities.
+            include_val: Train on MSMT17's ``val`` too. torchreid's default leaves it out.
             **options: As for ``ReidSplits``.
         """
         storage = Storage(options=options.get("storage_options"))
-        place, rows = reid_layouts.find(root, subfolder, test_fraction, split_seed, storage)
+        place, rows = reid_layouts.find(
+            root, subfolder, test_fraction, split_seed, storage, include_val
+        )
         return cls(*rows, **{**options, "root": place, "coerce": True})
 
     def _sets(self) -> list[ImageListDataset]:

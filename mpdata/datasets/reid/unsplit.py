@@ -1,6 +1,7 @@
 """Identities and cameras from the names of images, and a split for data that comes without one."""
 
 import hashlib
+import itertools
 import os
 import posixpath
 import re
@@ -11,9 +12,14 @@ from mpdata.errors import RecordError, listing, warn
 Row = tuple[str, Label, int]
 
 WITH_CAMERA = re.compile(r"(-1|[0-9]{1,18})_c([0-9]{1,9})(?![0-9])", re.IGNORECASE)
-# Also Omniglot's 0108_01.png, but not a date and a time.
-TWO_NUMBERS = re.compile(r"(-1|[0-9]{1,18})_(?:c|(?=[0-9]{1,3}\.))([0-9]{1,9})", re.IGNORECASE)
-DISTRACTOR = re.compile(r"0000_c\ds\d")  # Market-1501's pid 0 is no one person
+# Also Omniglot's 0108_01.png and MARS's 0001C1T0001F001.jpg, but not a date and a time.
+TWO_NUMBERS = re.compile(
+    r"(?:00(?=-1))?(-1|[0-9]{1,18})(?:_c|_(?=[0-9]{1,3}\.)|c(?=[0-9]+t[0-9]+f))([0-9]{1,9})",
+    re.IGNORECASE,
+)
+DISTRACTOR = re.compile(r"0000(_c\ds|C\dT)\d")  # In Market-1501 and MARS, pid 0 is no one person.
+TRACKLET = re.compile(r"(t|track(let)?|seq(uence)?|clip|vid(eo)?|shot)[_ -]?\d+", re.IGNORECASE)
+FRAME = re.compile(r"(?<![a-z])f(rame)?[_ -]?\d+\.\w+$", re.IGNORECASE)
 NO_IDENTITY = re.compile(
     r"train(ing)?|val|valid(ation)?|test(ing)?|query|gallery|probe|cam(era)?([_ -]?\d+|[_ -][a-z])"
     r"|bounding_box_\w+|image_(train|query|test)",
@@ -94,17 +100,53 @@ def _rows(images: list[str]) -> list[Row]:
             f"{' and '.join(splits[:3])} look like the splits of a layout that is not known, and a "
             f"new split would train on test images. {OWN_ROWS}"
         )
+    labels = _without_tracklets(labels, named if not parse(images, WITH_CAMERA)[1] else [])
     if not odd:
         if len({(posixpath.dirname(name), pid) for name, pid, _ in named}) <= len(folders):
             return [(name, labels[posixpath.dirname(name)], camera) for name, _, camera in named]
         if not parse(images, WITH_CAMERA)[1]:
             raise RecordError(f"going by the names, a folder holds several identities. {OWN_ROWS}")
+    if len(set(labels.values())) < len(labels):  # With no cameras, each tracklet is one view.
+        views = {label: itertools.count() for label in labels.values()}
+        numbered = ((folder, next(views[labels[folder]])) for folder in folders)
+        return [
+            (name, labels[folder], view) for folder, view in numbered for name in folders[folder]
+        ]
+    if all(map(FRAME.search, images)):
+        warn(
+            f"Images such as {images[0]} look like the frames of videos, and state no camera. A "
+            "query's neighbouring frames will be in the gallery. Pass your own rows to ReidSplits.",
+            stacklevel=5,
+        )
     # With no cameras, each image of an identity counts as another view.
     return [
         (name, labels[folder], view)
         for folder, names in folders.items()
         for view, name in enumerate(names)
     ]
+
+
+def _without_tracklets(labels: dict[str, str], named: list[Row]) -> dict[str, str]:
+    """Each folder's identity. If the innermost folders are tracklets, it is the folder above.
+
+    Args:
+        named: The rows, if every image's name states its pid and camera.
+    """
+    above = {folder: label.rpartition("/")[0] for folder, label in labels.items()}
+    if not all(above.values()):
+        return labels
+    inner = [label.rpartition("/")[2] for label in labels.values()]
+    pids = {(above[posixpath.dirname(name)], pid) for name, pid, _ in named}
+    is_one_each = len(pids) == len({parent for parent, _ in pids}) < len(labels)
+    if is_one_each if named else all(map(TRACKLET.fullmatch, inner)):
+        return above
+    if not named and all(map(str.isdigit, inner)):
+        warn(
+            f"Each innermost folder, such as {next(iter(labels))}, is taken for an identity. If "
+            "they are tracklets of the folder above, pass your own rows to ReidSplits.",
+            stacklevel=6,
+        )
+    return labels
 
 
 def _cuts(folder: str) -> list[int]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mpdata.datasets.builtin import BuiltinDataset
 from mpdata.datasets.images.dataset import ImageListDataset
 from mpdata.datasets.images.ids import UNLABELLED
 from mpdata.datasets.samplers.base import EpochSampler
@@ -109,6 +110,12 @@ class IdentitySampler(EpochSampler):
 def _require_one_numbering(parts: list[Any]) -> None:
     """Refuse joined datasets in which one pid stands for two identities."""
     images = {id(part): part for part in parts if isinstance(part, ImageListDataset)}.values()
+    columns = (part._mpdata_columns for part in parts if isinstance(part, BuiltinDataset))
+    if len({tuple(one.classes) for one in columns if one and one.classes}) > 1:
+        raise ArgumentError(
+            "In this ConcatDataset, each part numbered its own classes, so one label stands for "
+            "several. Make all parts with the same classes=."
+        )
     owners: dict[int, tuple[int, str]] = {}
     for number, part in enumerate(images if len(images) > 1 else ()):
         for given, pid in part.pid_map.items():

@@ -78,6 +78,7 @@ def test_msmt17_is_read_from_its_lists_with_val_in_train(tmp_path, packed, folde
         save(root / folders[at // 2], *(path for path, _ in rows))
         (root / f"list_{name}.txt").write_text("".join(f"{path} {pid}\n" for path, pid in rows))
     assert ids(ReidSplits.from_folder(packed(tmp_path / "data"))) == TRUTH
+    assert len(ReidSplits.from_folder(root, include_val=False).train) == 2
     (root / "list_query.txt").write_text("\na.jpg 1")
     with pytest.raises(RecordError, match=r"list_query\.txt, line 2"):
         ReidSplits.from_folder(packed(tmp_path / "data"))
