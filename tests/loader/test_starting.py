@@ -188,6 +188,8 @@ def test_an_unguarded_scripts_imports_and_settings_reach_its_workers(tmp_path):
         np.seterr(divide="raise")
         ImageFile.LOAD_TRUNCATED_IMAGES = True
         tarfile.TarFile.errorlevel = 2
+        warnings.filterwarnings("error", "undone")
+        warnings.resetwarnings()
         warnings.filterwarnings("error", "mine")
         OFFSET = 0
 
@@ -201,7 +203,7 @@ def test_an_unguarded_scripts_imports_and_settings_reach_its_workers(tmp_path):
                 mimetypes.guess_type("x.ab")[0], "xml.dom.minidom" in sys.modules,
                 torch.ones(1).dtype, np.geterr(), PIL.ImageFile.LOAD_TRUNCATED_IMAGES,
                 tarfile.TarFile.errorlevel, os.environ.get("LATE"), offset,
-                any(action == "error" for action, *_ in warnings.filters),
+                [text.pattern for action, text, *_ in warnings.filters if action == "error"],
             )
 
         def collate(items):

@@ -52,7 +52,7 @@ DEFAULTS = {
 # The library functions that are safe to call again, where the script calls them at its top level.
 REPEATED = re.compile(
     r"register_\w+|setNumThreads|setUseOpenCL|filterwarnings|simplefilter|set_option|setlocale"
-    r"|set_printoptions|set_flush_denormal|use_deterministic_algorithms"
+    r"|resetwarnings|set_printoptions|set_flush_denormal|use_deterministic_algorithms"
 )
 
 Step = tuple[str, bytes]  # What the step is called in a warning, and a pickled call.
