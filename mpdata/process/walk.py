@@ -27,7 +27,12 @@ PACKAGES = sysconfig.get_path("purelib")  # This imports a module, which a fork 
 
 
 def walk(
-    root: object, name: str = "dataset", seen: set[int] | None = None, *, budget: int | None = None
+    root: object,
+    name: str = "dataset",
+    seen: set[int] | None = None,
+    *,
+    budget: int | None = None,
+    only_held: bool = False,
 ) -> Iterator[tuple[str, Any]]:
     """Each object under ``root`` once, nearest first, without numbers and strings.
 
@@ -36,6 +41,7 @@ def walk(
         seen: The ids of objects to leave out. Those that are visited are added.
         budget: The most objects to visit. With it, a container gives at most
             ``sample_size(budget)`` of its items, so the time does not grow with the data.
+        only_held: Leave out the objects that only a class or a global leads to.
     """
     seen = set() if seen is None else seen
     queue: collections.deque[tuple[str, object]] = collections.deque()
@@ -45,6 +51,8 @@ def walk(
         for path, value in found:
             if len(queued) == budget:
                 break
+            if only_held and (not path.startswith(name) or ".<global>." in path):
+                continue
             if not (id(value) in queued or id(value) in seen or issubclass(type(value), ATOMS)):
                 queued.add(id(value))
                 queue.append((path, value))

@@ -212,6 +212,17 @@ def test_an_assignment_to_what_a_library_made_at_run_time_is_skipped_quietly(mon
     assert (argparse.run, argparse.OPTION) == (None, 2)
 
 
+def test_the_search_goes_only_so_far_into_a_large_package(monkeypatch):
+    large = types.ModuleType("large")
+    steps = [f"def step{n}(): return step{2 * n}(), step{2 * n + 1}()" for n in range(2, 3000)]
+    source = ["NEAR = 1", "def step1(): return NEAR, step2(), step3()", *steps]
+    exec("\n".join(source), vars(large))
+    monkeypatch.setitem(sys.modules, "large", large)
+    found = reads.variables([large.step1, Reads])
+    assert {Key("large", "", "NEAR"), Key(settings.__name__, "", "SCALE")} <= set(found)
+    assert len(found) < 2 * reads.MOST_FUNCTIONS
+
+
 def test_a_marker_that_a_lambda_and_the_dataset_share_stays_one_object():
     assert through_worker(Holds(UNSET, lambda value: value is UNSET))
 

@@ -1,5 +1,6 @@
 """Find the globals and class attributes that a dataset's code reads, which no pickle carries."""
 
+import collections
 import contextlib
 import dataclasses
 import dis
@@ -13,6 +14,8 @@ from mpdata.process import definitions
 from mpdata.process.walk import ATOMS, is_users, walk
 
 BUDGET = 1000  # How many objects to look at under each value.
+# Of one package. A library that is installed from a checkout looks like the program's own code.
+MOST_FUNCTIONS = 300
 CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
 FILLERS = {"add", "append", "extend", "insert", "setdefault", "update"}
 EMPTIERS = {"clear", "pop", "popitem"}
@@ -52,9 +55,7 @@ class Names:
 
 def held_by(root: object) -> Iterator[Any]:
     """The objects nearest to ``root``, without those that only a class or a global leads to."""
-    for path, value in walk(root, "<root>", budget=BUDGET):
-        if path.startswith("<root>") and ".<global>." not in path:
-            yield value
+    return (value for _, value in walk(root, "<root>", budget=BUDGET, only_held=True))
 
 
 def variables(held: Iterable[object]) -> dict[Key, Variable]:
@@ -80,9 +81,13 @@ def variables(held: Iterable[object]) -> dict[Key, Variable]:
     everywhere = _names_of(run)
     changed = _names_of(f for f in run if f.__name__ not in CONSTRUCTORS).written
     filled = frozenset(name[1:] for name in changed if name.startswith("."))
+    by_scope = collections.defaultdict(list)
+    for function in run:
+        by_scope[id(function.__globals__)].append(function)
+    names_in = collections.defaultdict(Names, {k: _names_of(v) for k, v in by_scope.items()})
     for key, (value, scope) in search.found.items():
         name = f".{key.name}" if key.owner else key.name
-        own = everywhere if key.owner else _names_of(f for f in run if f.__globals__ is scope)
+        own = everywhere if key.owner else names_in[id(scope)]
         is_set = name in own.written or (key in search.dotted and f".{name}" in everywhere.written)
         others = _names_of(_functions_in(scope) - run if is_set else ())
         found[key] = Variable(value, is_set, name in others.filled, name in own.holders, filled)
@@ -97,15 +102,20 @@ class _Search:
         self.found: dict[Key, tuple[Any, Any]] = {}  # the value, and the dict that holds it
         self.dotted: set[Key] = set()  # the globals that are read as ``module.name``
         self._classes: list[type] = []
+        self._unused: dict[int, list[str]] = {}  # By the id of a class, its members not yet noted.
+        self._overrides: dict[int, set[str]] = {}
         self._modules: list[types.ModuleType] = []
         self._named: set[int] = set()  # ids of the values of globals, which code may call
         self._seen: set[int] = set()
+        self._followed = collections.Counter[str]()  # functions, by package
 
     def add(self, values: Iterable[Any]) -> None:
         for value in list(values):
             cls = type(value)
             if cls is types.FunctionType:
-                if definitions.module_of(value) and _is_program(value) and self._is_new(value):
+                module = definitions.module_of(value)
+                if module and self._has_room(module) and _is_program(value) and self._is_new(value):
+                    self._followed[module.partition(".")[0]] += 1
                     self.functions.append(value)
             elif issubclass(cls, types.ModuleType):
                 if _is_program(value) and self._is_new(value):
@@ -113,7 +123,13 @@ class _Search:
             else:
                 for base in (value if issubclass(cls, type) else cls).__mro__:
                     if self._is_new(base) and is_users(base):
-                        self._classes.append(base)
+                        self._add_class(base)
+
+    def _add_class(self, cls: type) -> None:
+        self._classes.append(cls)
+        self._unused[id(cls)] = list(vars(cls))
+        inherited = {name for base in cls.__mro__ if not is_users(base) for name in vars(base)}
+        self._overrides[id(cls)] = inherited.intersection(vars(cls)) - {"_abc_impl"}
 
     def methods(self) -> Iterator[tuple[type, str, types.FunctionType]]:
         for cls in self._classes:
@@ -137,8 +153,9 @@ class _Search:
                     self.dotted.add(key)
                     self._note(key, vars(holder))
             for cls in list(self._classes):
-                for name in list(vars(cls)):
+                for name in list(self._unused[id(cls)]):
                     if self._is_used(cls, name, read):
+                        self._unused[id(cls)].remove(name)
                         module = definitions.usual_name(cls.__module__)
                         self._note(Key(module, cls.__qualname__, name), vars(cls), cls)
 
@@ -146,14 +163,15 @@ class _Search:
         if name in CONSTRUCTORS:
             return any(id(other) in self._named and cls in other.__mro__ for other in self._classes)
         if name.startswith("__"):
-            return bool(definitions.functions_of(vars(cls)[name]))
+            return bool(definitions.functions_of(vars(cls).get(name)))
         # A library's base class uses the members that its subclasses override.
-        overrides = any(name in vars(base) and not is_users(base) for base in cls.__mro__)
-        return f".{name}" in read or (overrides and name != "_abc_impl")
+        return f".{name}" in read or name in self._overrides[id(cls)]
 
     def _note(self, key: Key, scope: Any, cls: type | None = None) -> None:
         value = scope.get(key.name)
         if key in self.found or (cls is None and key.name.startswith("__")):
+            return
+        if definitions.functions_of(value) and not self._has_room(key.module):
             return
         if cls is None or definitions.is_importable(cls):
             self.found[key] = value, scope
@@ -162,6 +180,9 @@ class _Search:
         if not issubclass(type(value), ATOMS):
             is_code = issubclass(type(value), type | types.ModuleType)
             self.add([value] if is_code else [*definitions.functions_of(value), *held_by(value)])
+
+    def _has_room(self, module: str) -> bool:
+        return self._followed[module.partition(".")[0]] < MOST_FUNCTIONS
 
     def _is_new(self, value: object) -> bool:
         is_new = id(value) not in self._seen

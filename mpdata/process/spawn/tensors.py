@@ -61,8 +61,8 @@ class SmallTensors:
     def share_first(self, root: object) -> None:
         """Share what ``root`` holds, beginning with the tensors that are not one of many rows."""
         groups = collections.defaultdict(list)
-        for path, value in walk(root, "<root>", budget=2000):
-            if path.startswith("<root>") and ".<global>." not in path and is_small(value):
+        for path, value in walk(root, "<root>", budget=2000, only_held=True):
+            if is_small(value):
                 groups[re.sub(r"\[.*?\]", "", path)].append(value)
         for value in (value for group in sorted(groups.values(), key=len) for value in group):
             if self.can_share and _is_ordinary(value):
