@@ -11,6 +11,7 @@ import itertools
 import json
 import os
 import re
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, BinaryIO, cast
 
 import numpy as np
@@ -40,6 +41,8 @@ FINDERS = {
     b"NIST": sphere.parts,
     **dict.fromkeys(chunks.FAMILIES, chunks.parts),
 }
+MOST_KINDS = 1000
+_confirmed: dict[Hashable, Signal] = {}  # By kind of WAV header, a file that was read at offsets.
 
 
 @AUDIO_DECODERS.register
@@ -53,6 +56,18 @@ class Libsndfile(AudioDecoder):
         return MAGIC.match(head) is not None
 
     def read_header(self, store: Store, path: str) -> Signal:
+        """libsndfile is asked once for each kind of plain WAV header, and for every other file."""
+        with store.open(path) as file:
+            kind, layout = wav.kind(file) or (None, None)
+        if layout and (like := _confirmed.get(kind)):
+            return like._replace(path=path, samples=layout.samples, offset=layout.offset)
+        signal = self._ask(store, path)
+        is_as_stated = layout and (signal.offset, signal.samples) == (layout.offset, layout.samples)
+        if is_as_stated and signal.pcm and len(_confirmed) < MOST_KINDS:
+            _confirmed[kind] = signal._replace(path="")
+        return signal
+
+    def _ask(self, store: Store, path: str) -> Signal:
         """The file is decoded only if its header has no length to trust."""
         with store.open(path) as file:
             start, end = tags.skip(file, 0), file.seek(0, os.SEEK_END)

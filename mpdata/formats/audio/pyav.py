@@ -56,6 +56,7 @@ FORMATS = [
         (rb"TTA1", "True Audio", "tta"),
     ]
 ]
+ANY_FORMAT = re.compile(b"|".join(pattern.pattern for pattern, _, _ in FORMATS), re.DOTALL)
 # The bytes at the start of a file that another of its kind would repeat.
 SIGNATURES = {
     "wav": slice(8, 16),
@@ -91,7 +92,7 @@ class PyAV(AudioDecoder):
     suffixes = (*AUDIO_SUFFIXES, *VIDEO_SUFFIXES)
 
     def recognises(self, head: bytes) -> bool:
-        return any(pattern.match(head) for pattern, _, _ in FORMATS)
+        return ANY_FORMAT.match(head) is not None
 
     def read_header(self, store: Store, path: str) -> Signal:
         with closing(self.open(store, path)) as track:

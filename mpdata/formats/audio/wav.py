@@ -2,6 +2,7 @@
 
 import os
 import struct
+from collections.abc import Hashable
 from typing import BinaryIO, NamedTuple
 
 from mpdata.formats.audio.chunks import STREAMED_SIZE
@@ -59,7 +60,27 @@ def _chunks(file: BinaryIO) -> tuple[str, dict[bytes, Chunk]]:
 
 def layout(file: BinaryIO) -> WavLayout | None:
     """Where and how a WAV file stores plain samples, or None if it has none."""
+    return _layout(*_chunks(file))
+
+
+def kind(file: BinaryIO) -> tuple[Hashable, WavLayout] | None:
+    """What a file's header shares with others of another length, and its layout.
+
+    Only a file whose samples run exactly to its stated end has a kind.
+    """
     order, chunks = _chunks(file)
+    if not (found := _layout(order, chunks)) or not found.samples or b"RIFF" in chunks:
+        return None
+    data, end = chunks.pop(b"data"), file.seek(0, os.SEEK_END)
+    file.seek(0)
+    is_exact = file.read(8) == b"RIFF" + (end - 8).to_bytes(8, "little")[:4] and end < 2**31
+    whole = found.samples * found.channels * int(found.pcm[2:])
+    if not is_exact or not data.stated_size == whole == end - data.offset:
+        return None
+    return (chunks[b"fmt "].head, *((name, chunk.offset) for name, chunk in chunks.items())), found
+
+
+def _layout(order: str, chunks: dict[bytes, Chunk]) -> WavLayout | None:
     if b"data" not in chunks or b"fmt " not in chunks or len(form := chunks[b"fmt "].head) < 16:
         return None
     tag, channels, _, _, block, bits = struct.unpack_from(order + "HHIIHH", form)
