@@ -2,10 +2,13 @@
 
 import ctypes
 import gc
+import io
 import logging
+import pickle
 import socket
 import sys
 import threading
+import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -69,6 +72,26 @@ def has_process_reducer(cls: type) -> bool:
     from multiprocessing.reduction import ForkingPickler
 
     return cls in ForkingPickler._extra_reducers  # type: ignore[attr-defined]
+
+
+def try_pickling_for_process(value: object, is_left_out: Callable[[Any], bool]) -> None:
+    """Raise what starting a process with this value would, such as the refusal of a pool.
+
+    Values with reducers of their own are left out too, since those pass descriptors.
+    """
+    from multiprocessing import context
+
+    class Trial(pickle.Pickler):
+        def reducer_override(self, part: Any) -> Any:
+            is_skipped = has_process_reducer(type(part)) or is_left_out(part)
+            return (int, ()) if is_skipped else NotImplemented
+
+    launching = context.get_spawning_popen()
+    context.set_spawning_popen(types.SimpleNamespace(duplicate_for_child=int))  # type: ignore[arg-type]
+    try:
+        Trial(io.BytesIO()).dump(value)
+    finally:
+        context.set_spawning_popen(launching)
 
 
 def renew_locks(zip_files: Iterable[Any]) -> None:

@@ -13,7 +13,7 @@ import weakref
 from typing import Any, NoReturn, TypeVar, cast
 
 from mpdata.errors import TransferError
-from mpdata.process import definitions, protected, shared
+from mpdata.process import definitions, private, protected, shared
 from mpdata.process.pickler import DEFINITIONS, Pickler, Unpickler, natural_reduce
 from mpdata.process.spawn import libraries, reads, tensors, variables
 from mpdata.process.walk import ATOMS
@@ -159,13 +159,11 @@ class LaunchPickler:
                 continue
             try:
                 if id(value) not in parcels:
-                    pickler = Pickler("launch")
-                    pickler.small_tensors.limit = tensors.SMALL_GLOBAL
-                    payload, values = pickler.pack(value)
+                    payload, values = _pack_variable(value)
                     parcels[id(value)] = payload, len(outside)
                     outside.append(values)
-            except TransferError as error:
-                sent.reason = f"it cannot be pickled ({error.__cause__})"
+            except Exception as error:
+                sent.reason = f"it cannot be pickled ({error.__cause__ or error})"
                 alone.append(sent)
                 continue
             is_data = not issubclass(type(value), (*ATOMS, *DEFINITIONS, type(sys)))
@@ -189,6 +187,20 @@ class LaunchPickler:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LaunchUnpickler, ()
+
+
+def _pack_variable(value: object) -> tuple[bytes, list[Any]]:
+    pickler = Pickler("launch")
+    pickler.small_tensors.limit = tensors.SMALL_GLOBAL
+    payload, values = pickler.pack(value)
+    # Were the surrounding pickler to refuse one of these, no worker would start.
+    private.try_pickling_for_process(values, _starts_a_transfer)
+    return payload, values
+
+
+def _starts_a_transfer(value: object) -> bool:
+    is_file = issubclass(type(value), shared.SharedFile | shared.Block)
+    return is_file or protected.is_protected(value)
 
 
 class LaunchUnpickler:

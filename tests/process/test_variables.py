@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import multiprocessing.pool
 import os
 import pickle
 import random
@@ -18,7 +19,7 @@ import torch
 from torch.utils.data import ConcatDataset
 
 import mpdata
-from mpdata.process import definitions
+from mpdata.process import definitions, transfer
 from mpdata.process.spawn import libraries, reads, variables
 from mpdata.process.spawn.reads import Key, Variable
 from mpdata.process.spawn.summary import summarise
@@ -221,6 +222,23 @@ def test_the_search_goes_only_so_far_into_a_large_package(monkeypatch):
     found = reads.variables([large.step1, Reads])
     assert {Key("large", "", "NEAR"), Key(settings.__name__, "", "SCALE")} <= set(found)
     assert len(found) < 2 * reads.MOST_FUNCTIONS
+
+
+def test_a_global_that_multiprocessing_refuses_does_not_stop_the_workers(monkeypatch):
+    context = multiprocessing.get_context(PICKLING)
+    monkeypatch.setattr(definitions, "assigned_late", lambda: {"STATE"})
+    monkeypatch.setattr(definitions, "is_imported", lambda module: True)
+    key = Key("__main__", "", "STATE")
+
+    def sent(value):
+        monkeypatch.setattr(reads, "variables", lambda _: {key: Variable(value, *[False] * 3)})
+        launch = transfer.LaunchPickler(context.Process())
+        return pickle.loads(launch.pack(Base())[1][0])[0]
+
+    assert sent([context.Lock(), context.Value("i"), context.Queue()]).parcel is not None
+    with multiprocessing.pool.ThreadPool(1) as pool:
+        refused = sent({"pool": pool})
+    assert refused.parcel is None and "pool objects cannot be passed" in refused.reason
 
 
 def test_a_marker_that_a_lambda_and_the_dataset_share_stays_one_object():
