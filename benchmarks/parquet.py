@@ -2,8 +2,8 @@
 
 Run it as ``python -m benchmarks.parquet``. Both sides have 2 forked workers, and neither's setup is
 timed. ``datasets`` first copies the data to an Arrow file, which it maps and shuffles freely.
-Release 3.6 decodes with soundfile, but imports librosa. Without ``datasets``, the baseline is pyarrow and soundfile,
-reading the row groups in order.
+Release 3.6 decodes with soundfile, but imports librosa. Without ``datasets``, the baseline is
+pyarrow and soundfile, reading the row groups in order.
 """
 
 import argparse

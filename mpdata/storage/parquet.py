@@ -5,12 +5,13 @@ for the whole row group, which then stays in a bounded cache.
 """
 
 import errno
+import functools
 import glob
 import io
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ from mpdata.storage.paths import AnyPath, as_prefix, stem
 from mpdata.storage.row_groups import MAGIC, Field, RowGroups
 from mpdata.storage.store import CUT_SHORT, STORES, Range, Store, matching
 
+# Datasets keep many streams open, so only that of a small file may hold a copy of it.
+SMALL_FILE = 512 << 10
 BINARY = ("binary", "large_binary", "binary_view")
 # Datasets choose their files by suffix, so a row that states none gets one from the first bytes
 # of its column. Decoders go by content, so the rows of a column may still differ in format.
@@ -128,11 +131,14 @@ class ParquetStore(Store):
             self._outer.check(self._archive, stamp)
 
     def open(self, path: str) -> BinaryIO:
-        return io.BytesIO(self._bytes(path, None))
+        stamp = self.stamp(path)
+        if len(data := self._bytes(path, stamp)) <= SMALL_FILE:
+            return io.BytesIO(data)
+        return io.BufferedReader(_Value(functools.partial(self._bytes, path, stamp)), 64 << 10)
 
     def read(self, path: str, stamp: int | None, limit: int) -> bytes | None:
         data = self._bytes(path, stamp)
-        return None if len(data) > limit else data
+        return None if len(data) > limit else bytes(data)
 
     def read_ranges(
         self, path: str, ranges: Sequence[Range], stamp: int | None, file: BinaryIO | None = None
@@ -175,7 +181,7 @@ class ParquetStore(Store):
     def keep_blocks(self, keep: Keep) -> None:
         self._keep = keep
 
-    def _bytes(self, path: str, stamp: int | None) -> bytes:
+    def _bytes(self, path: str, stamp: int | None) -> memoryview:
         self.check(path, stamp)  # First, or a new file would seem only to lack this row.
         if (contents := self._known) is None or contents.groups.stamp != stamp:
             self._is_trusted &= stamp is None
@@ -183,9 +189,9 @@ class ParquetStore(Store):
         (media, row), groups = self._find(contents, path), contents.groups
         group = groups.group_of(row)
 
-        def load() -> tuple[Sequence[bytes | None], int]:
-            values = self._values(groups, media.field, [group])
-            return values, sum(map(len, filter(None, values))) + 64 * len(values)
+        def load() -> tuple[Sequence[Any], int]:
+            values = self._values(groups, media.field, [group], as_buffers=True)
+            return values, sum(map(len, filter(None, values))) + 256 * len(values)
 
         def keep() -> int:
             return (self._keep() if self._keep else 2) * len(contents.media)
@@ -195,11 +201,13 @@ class ParquetStore(Store):
         if not (data := values[row - groups.starts[group]]):
             fix = "A file that the row only names is not read: embed it, or leave the row out."
             raise unreadable(path, f"its row holds no bytes. {fix}")
-        return data
+        return memoryview(data).cast("B")
 
-    def _values(self, groups: RowGroups, field: Field, which: Sequence[int]) -> Sequence[Any]:
+    def _values(
+        self, groups: RowGroups, field: Field, which: Sequence[int], as_buffers: bool = False
+    ) -> Sequence[Any]:
         try:
-            return [*groups.values(field, which)]
+            return [*groups.values(field, which, as_buffers)]
         except ReadError:
             self._is_trusted = False
             raise
@@ -229,6 +237,31 @@ class ParquetStore(Store):
 
     def _path(self, folder: str, media: Media, row: int) -> str:
         return self.prefix + self.prefix[-1].join([folder, str(row), media.names.get(row)])
+
+
+class _Value(io.RawIOBase):
+    """A stream that asks for its bytes at each read, so that only the cache holds them."""
+
+    def __init__(self, value: Callable[[], memoryview]) -> None:
+        self._value, self._size, self._position = value, len(value()), 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if (position := offset + (0, self._position, self._size)[whence]) < 0:
+            raise OSError(errno.EINVAL, "the position is before the start of the file")
+        self._position = position
+        return position
+
+    def readinto(self, target: Any) -> int:
+        data = self._value()[self._position :][: len(target)]
+        target[: len(data)] = data
+        self._position += len(data)
+        return len(data)
 
 
 def _find_media(groups: RowGroups, file_stem: str) -> dict[str, Media]:

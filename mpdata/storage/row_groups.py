@@ -18,7 +18,7 @@ from mpdata.storage.store import Store
 
 MAGIC = b"PAR1"
 TAIL = 64 << 10  # Most footers fit, so one read finds the footer's size and the footer.
-DECODED_AT_ONCE = 4 << 20  # This bounds pyarrow's own memory, and its 32-bit offsets.
+DECODED_AT_ONCE = 512 << 10  # Larger pieces leave the CPU's cache, and take fresh pages.
 
 Field = tuple[str, ...]  # A column's name, and then the names of fields inside it.
 
@@ -53,8 +53,14 @@ class RowGroups:
     def group_of(self, row: int) -> int:
         return bisect.bisect_right(self.starts, row) - 1
 
-    def values(self, field: Field, groups: Sequence[int]) -> Iterator[Any]:
-        """A field's Python value in each row of these groups. No other field is read."""
+    def values(
+        self, field: Field, groups: Sequence[int], as_buffers: bool = False
+    ) -> Iterator[Any]:
+        """A field's Python value in each row of these groups. No other field is read.
+
+        Args:
+            as_buffers: Give bytes as pyarrow's buffers, which spares a copy.
+        """
         name, metadata = ".".join(field), self._metadata()
         paths = (metadata.schema.column(at).path + "." for at in range(metadata.num_columns))
         leaves = [at for at, path in enumerate(paths) if path.startswith(name + ".")]
@@ -73,7 +79,7 @@ class RowGroups:
                 for inner in field[1:]:  # Unlike ``field``, ``flatten`` keeps the struct's nulls.
                     column = column.flatten()[column.type.get_field_index(inner)]
                 left -= len(column)
-                yield from column.to_pylist()
+                yield from (one.as_buffer() for one in column) if as_buffers else column.to_pylist()
             if left:
                 raise unreadable(self._path, f"row group {group} is damaged in column {name!r}")
 

@@ -102,17 +102,24 @@ def test_a_shuffled_epoch_fetches_each_row_group_about_once(tmp_path, web, monke
 
 
 def test_building_keeps_no_media_and_reading_keeps_a_bounded_amount(tmp_path, monkeypatch):
-    path = write(tmp_path / "a.parquet", {"audio": clips(range(60), samples=100_000)})
-    mpdata.AudioChunkDataset(path)[0]  # This imports all that is needed.
+    def held():
+        return tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes()
+
+    media = {"audio": clips(range(24), "FLAC", samples=350_000)}  # Each has about 0.7 MB.
+    path = write(tmp_path / "a.parquet", media, row_group_size=2)
+    mpdata.AudioChunkDataset(path)  # This imports all that is needed.
     monkeypatch.setattr(blocks.STORE_BLOCKS, "spare", 2_000_000)
     tracemalloc.start()
     try:
-        dataset = mpdata.AudioChunkDataset(path, 100)
+        before, dataset = held(), mpdata.AudioChunkDataset(path, 100)
         gc.collect()
-        assert tracemalloc.get_traced_memory()[0] < 400_000
-        assert len(list(dataset)) == 60 and tracemalloc.get_traced_memory()[1] < 5_000_000
+        assert held() - before < 400_000
+        items = list(dataset)
+        assert held() - before < 6_000_000
     finally:
         tracemalloc.stop()
+    for n, item in enumerate(items):
+        assert np.array_equal(item["audio"][0] * 2**15, sound(n, 350_000)[item["start"] :][:100])
 
 
 @pytest.mark.parametrize("binary", [pa.binary(), pa.large_binary()], ids=str)
