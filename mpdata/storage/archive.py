@@ -3,15 +3,26 @@
 import errno
 import functools
 import glob
+import hashlib
 import io
+import itertools
 import os
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 from mpdata.errors import unreadable, without_secrets
+from mpdata.process.records.table import Records
 from mpdata.storage import samples
-from mpdata.storage.directory import NO_CRC, STORED, Directory, Member, Members, load_or_build
+from mpdata.storage.directory import (
+    NO_CRC,
+    STORED,
+    Directory,
+    Member,
+    Members,
+    cached,
+    load_or_build,
+)
 from mpdata.storage.local import LOCAL
 from mpdata.storage.paths import AnyPath, as_prefix
 from mpdata.storage.store import CUT_SHORT, Range, Store, fixed_folder, matching
@@ -33,6 +44,7 @@ class ArchiveStore(Store):
 
     noun = "archive"
     refusals: Mapping[int, str] = {}  # Why a member with this ``method`` cannot be read.
+    _fetched: tuple[tuple[str, int], bytes] | None = None  # What ``_fetch_once`` got last.
 
     def __init__(self, outer: Store = LOCAL, archive: str = "") -> None:
         self.outer, self.archive, self.prefix = outer, archive, as_prefix(archive)
@@ -40,6 +52,9 @@ class ArchiveStore(Store):
         self.gap = REMOTE_GAP if outer.is_remote else LOCAL_GAP
         self._cache: AnyPath | None = None
         self._known: Directory | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_fetched"}
 
     def read_members(self, stamp: int) -> Members:
         """Every file in the archive, by its ``plain_name``. Raises ``ValueError`` for damage."""
@@ -168,11 +183,38 @@ class ArchiveStore(Store):
         return data
 
     def _read_rows(
-        self, directory: Directory, rows: Iterable[int], parse: samples.Parse
+        self, directory: Directory, rows: Iterable[int], parse: samples.Parse, every: Sequence[int]
     ) -> dict[int, object]:
-        """The parsed contents of many small members. Those that lie close share one read."""
+        """The parsed contents of many small members, which are among ``every``."""
+        rows, values = set(rows), {}
+        known = self._fetch_once(directory, every) if self.is_remote and rows else {}
+        rest = self._fetch_rows(directory, rows.difference(known))
+        for row, stored in itertools.chain(((n, known[n]) for n in known if n in rows), rest):
+            try:
+                values[row] = parse(self._contents(stored, directory.member(row)))
+            except Exception as error:  # Decompressors raise many kinds.
+                raise unreadable(self._path(directory.names.get(row)), error) from error
+        return values
+
+    def _fetch_once(self, directory: Directory, rows: Sequence[int]) -> dict[int, bytes]:
+        """The small ones of these members. Each column would otherwise download the shard anew."""
+        sizes = {row: n for row in rows if (n := directory.member(row).packed) <= SMALL_MEMBER}
+
+        def fetch() -> Records:
+            found = dict(self._fetch_rows(directory, sizes))
+            return Records([(zlib.compress(b"".join(found[row] for row in sizes), 1),)])
+
+        part = f"columns {hashlib.sha256(repr(sizes).encode()).hexdigest()} "
+        if self._fetched is None or self._fetched[0] != (part, directory.stamp):
+            table = cached(self.archive, directory.stamp, self._cache, fetch, part)
+            self._fetched = (part, directory.stamp), table[0][0]
+        joined = io.BytesIO(zlib.decompress(self._fetched[1]))
+        return {row: joined.read(size) for row, size in sizes.items()}
+
+    def _fetch_rows(self, directory: Directory, rows: Iterable[int]) -> Iterator[tuple[int, bytes]]:
+        """Each member as it is stored. Those that lie close share one read."""
         members = sorted((directory.member(row), row) for row in rows)
-        values, start, data = {}, 0, b""
+        start, data = 0, b""
         for at, (member, row) in enumerate(members):
             if (end := member.offset + member.packed) > start + len(data):
                 start = member.offset
@@ -182,12 +224,7 @@ class ArchiveStore(Store):
                         break
                     end = max(end, offset + packed)
                 data = self.fetch(directory.stamp, start, end - start)
-            try:
-                stored = data[member.offset - start : member.offset - start + member.packed]
-                values[row] = parse(self._contents(stored, member))
-            except Exception as error:  # Decompressors raise many kinds.
-                raise unreadable(self._path(directory.names.get(row)), error) from error
-        return values
+            yield row, data[member.offset - start : member.offset - start + member.packed]
 
     def _name(self, path: str) -> str:
         return path[len(self.prefix) :].replace(os.sep, "/")

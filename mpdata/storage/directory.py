@@ -15,8 +15,9 @@ from mpdata.errors import MpdataError, warn, without_secrets
 from mpdata.process.records.table import Records
 from mpdata.storage.paths import AnyPath
 
-# A cache file is a saved Records of the columns that _table makes. Its name holds this
-# number: raise it when the rows change, and older files are left alone.
+# A cache file is a saved Records: the columns that _table makes, or the members that hold a remote
+# shard's columns. Its name holds this number: raise it when either changes, and older files are
+# left alone.
 CACHE_FORMAT = 1
 STORED, NO_CRC = 0, -1
 
@@ -73,22 +74,29 @@ def load_or_build(
     path: str, stamp: int, cache: AnyPath | None, read_members: Callable[[], Members]
 ) -> Directory:
     """The directory of an archive, from the folder ``cache`` if that has it."""
+    return Directory(stamp, cached(path, stamp, cache, lambda: _table(read_members())))
+
+
+def cached(
+    path: str, stamp: int, cache: AnyPath | None, build: Callable[[], Records], part: str = ""
+) -> Records:
+    """A table about one version of an archive. ``part`` names any other than its directory."""
     if cache is None:
-        return Directory(stamp, _table(read_members()))
-    name = f"{stamp} {without_secrets(path)}"
+        return build()
+    name = f"{part}{stamp} {without_secrets(path)}"
     digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:32]
     file = os.path.join(os.path.expanduser(cache), f"archive-{CACHE_FORMAT}-{digest}.records")
     try:
         # A copy, since a mapped file for each of thousands of shards would use up the descriptors.
-        return Directory(stamp, pickle.loads(pickle.dumps(Records.load(file))))
+        return pickle.loads(pickle.dumps(Records.load(file)))
     except MpdataError:  # It is absent or damaged.
-        table = _table(read_members())
+        table = build()
     try:
         os.makedirs(os.path.dirname(file), exist_ok=True)
         table.save(file)
     except OSError as error:
         warn(f"The index cache {file} was not saved: {error}", stacklevel=2)
-    return Directory(stamp, table)
+    return table
 
 
 def plain_name(stored: str) -> str:

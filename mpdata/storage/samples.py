@@ -25,7 +25,7 @@ def columns(
     members: Iterable[str],
     wanted: Sequence[str],
     names: Sequence[str] | None,
-    read: Callable[[Iterable[int], Parse], Mapping[int, object]],
+    read: Callable[[Iterable[int], Parse, Sequence[int]], Mapping[int, object]],
 ) -> dict[str, list[object]]:
     """The columns of some members' samples, as ``Store.columns`` gives them.
 
@@ -33,7 +33,8 @@ def columns(
         members: The names of all members.
         wanted: The names of those that the columns are for.
         names: The columns to read, or None for all.
-        read: Gives the parsed contents of members, by their positions in ``members``.
+        read: Gives the parsed contents of members, by their positions in ``members``. It also
+            gets the positions of all that hold any column of these samples.
     """
     rows: dict[str, dict[str, int]] = {suffix: {} for suffix in PARSERS}
     for row, member in enumerate(members):
@@ -41,10 +42,11 @@ def columns(
         if suffix in rows:
             rows[suffix][key] = row
     keys = [_split(member)[0] for member in wanted]
+    every = sorted({each[key] for each in rows.values() for key in keys if key in each})
 
     def values_of(suffix: str) -> list[object]:
         places = [*map(rows[suffix].get, keys)]
-        values = read({row for row in places if row is not None}, PARSERS[suffix])
+        values = read({row for row in places if row is not None}, PARSERS[suffix], every)
         return [None if row is None else values[row] for row in places]
 
     own = (name for name in ("cls", "txt") if rows[name] and (names is None or name in names))

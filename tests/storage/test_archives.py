@@ -21,6 +21,7 @@ from mpdata.storage.mounts import Storage
 from mpdata.storage.store import STORES, Store
 from tests.helpers import PICKLING, QUICK, load
 from tests.servers import web  # noqa: F401
+from tests.storage.test_every_store import packed
 
 RANDOM = np.random.default_rng(0)
 SOUND = RANDOM.integers(-9999, 9999, 40_000).astype("<i2")
@@ -357,3 +358,22 @@ def test_scan_reads_shards_and_names_bad_members_and_bad_shards(tmp_path):
         assert sorted(os.path.basename(e.path) for e in report.errors) == ["2.tar", "cut.png"]
         assert (found["audio"]["count"], found["images"]["count"]) == (2, 2)
     assert mpdata.scan(tmp_path / "0.tar/wavs").to_dict()["audio"]["count"] == 2
+
+
+def test_all_columns_of_a_remote_shard_take_one_download_and_none_with_the_cache(web, tmp_path):  # noqa: F811
+    def build(text):
+        files = {}
+        for n in range(3):
+            about = json.dumps({"fold": n, "kind": "ba"[n % 2]}).encode()
+            files |= {f"{n}.png": PNG, f"{n}.txt": text * n, f"{n}.json": about}
+        url = web.put("a.tar", packed("tar", files))
+        web.reset_counters()
+        images = mpdata.ImageListDataset(url, fields=["txt", "fold"], label="kind", cache=tmp_path)
+        assert [row[1:] for row in images.records] == [
+            (text.decode() * n, n, 1 - n % 2) for n in range(3)
+        ]
+        return web.sent / len(web.files["a.tar"])
+
+    assert 1 < build(b"a") < 2.1
+    assert build(b"a") < 0.1
+    assert build(b"b") > 1
