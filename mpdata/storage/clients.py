@@ -60,6 +60,8 @@ def client_for(url: str, options: Mapping[str, Any]) -> "Client":
 def _file_system(scheme: str) -> Any:
     import fsspec
 
+    if "::" in scheme:
+        raise MissingBackEnd(f"Chained URLs ({scheme}://) are not read. Pass the last URL alone.")
     try:
         return fsspec.get_filesystem_class(scheme)
     except ImportError as error:

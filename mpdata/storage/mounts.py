@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from mpdata.errors import ReadError, unreadable
+from mpdata.errors import ArgumentError, ReadError, unreadable
 from mpdata.process.locks import process_lock
 from mpdata.storage.local import LOCAL
 from mpdata.storage.paths import AnyPath, absolute, as_prefix, is_url
@@ -33,6 +33,8 @@ class Storage:
         options: Mapping[str, object] | None = None,
         cache: AnyPath | None = None,
     ) -> None:
+        if not isinstance(options, Mapping | None):  # Its value may be a secret.
+            raise ArgumentError(f"storage_options must be a dict, not {type(options).__name__}.")
         self.options, self.cache = dict(options or {}), cache
         self._boundary = _boundary(*(suffix for kind in STORES for suffix in kind.suffixes))
         self._archives: dict[str, Store] = {}  # By prefix, for those that a suffix gives away.
@@ -47,6 +49,19 @@ class Storage:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Storage.__init__(self, **state)
+
+    @property
+    def cache(self) -> AnyPath | None:
+        """The local folder in which indexes are kept, if there is one."""
+        return self._cache
+
+    @cache.setter
+    def cache(self, folder: AnyPath | None) -> None:
+        if not isinstance(folder, str | os.PathLike | None):
+            raise ArgumentError(f"cache must be a folder, not {folder!r}.")
+        if folder is not None and is_url(name := os.fsdecode(folder)):
+            raise ArgumentError(f"cache must be a folder on a local disk, not {absolute(name)}.")
+        self._cache = folder
 
     @property
     def stores(self) -> list[Store]:

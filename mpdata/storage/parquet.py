@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from mpdata.errors import ReadError, unreadable
+from mpdata.errors import ReadError, unreadable, without_secrets
 from mpdata.process.records.table import Records, TextColumn
 from mpdata.storage.blocks import STORE_BLOCKS, Keep
 from mpdata.storage.local import LOCAL
@@ -230,7 +230,8 @@ class ParquetStore(Store):
                 media, row = contents.media[column], int(number)
                 if row < len(media.names) and media.names.get(row) == name:
                     return media, row
-        raise FileNotFoundError(errno.ENOENT, "no such row in the Parquet file", path)
+        reason = "no such row in the Parquet file"
+        raise FileNotFoundError(errno.ENOENT, reason, without_secrets(path))
 
     def _parts(self, path: str) -> Sequence[str]:
         return path[len(self.prefix) :].replace(os.sep, "/").split("/")

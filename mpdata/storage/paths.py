@@ -12,10 +12,16 @@ import re
 
 AnyPath = str | os.PathLike[str]
 WEB = ("http", "https")
+URL = re.compile(r"[A-Za-z][\w+.-]+(::[\w+.-]+)*://")
+# pathlib leaves a URL with one slash. So that Kaldi's ``ark:/a`` stays a name, this takes only
+# well-known schemes, and any that is followed by packed credentials.
+FROM_PATHLIB = re.compile(
+    r"(https?|s3a?|gc?s|abfs|az|hf|s?ftp|[a-z][\w+.-]+(?=:.~[\w=-]+@)):[/\\](?![/\\])"
+)
 
 
 def is_url(path: str) -> bool:
-    return "://" in path and re.match(r"[A-Za-z][\w+.-]+://", path) is not None
+    return ":" in path and (URL.match(path) or FROM_PATHLIB.match(path)) is not None
 
 
 def join(folder: str, name: str) -> str:
@@ -27,6 +33,8 @@ def join(folder: str, name: str) -> str:
 
 def split_url(url: str) -> tuple[str, str, str, str]:
     """The scheme, the ``user:password``, the host with the path, and the query, in either form."""
+    if match := FROM_PATHLIB.match(url):
+        url = f"{match[1]}://{url[match.end() :]}".replace("\\", "/")
     scheme, _, rest = url.partition("://")
     place, _, query = rest.partition("?")
     if scheme.lower() not in WEB and "=" not in query:  # Elsewhere, a lone ? is a wildcard.
@@ -67,7 +75,7 @@ def physical(name: str, prefix: str) -> str:
 
     ``prefix`` is an absolute folder that ends in a separator.
     """
-    if "://" in name or "://" in prefix:
+    if "://" in prefix or (":" in name and is_url(name)):
         return absolute(name, prefix)
     # os.path.join would double the time for each row of a large list.
     path = prefix + name if os.sep == "/" and name[:1] != "/" else os.path.join(prefix, name)

@@ -6,6 +6,7 @@ import io
 import pickle
 import sys
 import warnings
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -323,3 +324,31 @@ def test_a_list_asks_no_server_for_its_links_and_finds_its_files_at_once(web, tm
     (tmp_path / "urls.txt").write_text("\n".join(urls))
     assert len(mpdata.AudioChunkDataset(tmp_path / "urls.txt")) == 12
     assert len(web.requests) == 12
+
+
+def test_a_url_that_went_through_pathlib_is_still_a_url(web):
+    web.guard = lambda request: request.query == "sig=hidden"
+    web.put("photos/a.png", picture())
+    web.put("masks/a.png", picture(PIXELS[..., 0]))
+    folder = Path(web.url) / "photos?sig=hidden"
+
+    def mask_of(path):
+        return Path(path).parents[1] / "masks" / Path(path).name
+
+    for source, root in (folder, None), ([("a.png", 1)], folder):
+        item = mpdata.ImageListDataset(source, root=root, masks=mask_of)[0]
+        assert np.array_equal(item["mask"], PIXELS[..., 0])
+    assert absolute(r"s3:\set\a.wav") == "s3://set/a.wav"  # As on Windows.
+    assert "://" not in absolute("ark:/a.ark")
+
+
+def test_arguments_that_cannot_work_with_urls_are_named_without_their_secrets(web):
+    url = web.put("a.wav", audio())
+    for source, options, message in [
+        (f"simplecache::{url}?sig=hidden", {}, "Chained URLs"),
+        (url, {"cache": f"{web.url}/cache?sig=hidden"}, "cache must be a folder on a local disk"),
+        (url, {"storage_options": "hidden"}, "storage_options must be a dict"),
+    ]:
+        with pytest.raises(mpdata.MpdataError, match=message) as caught:
+            mpdata.AudioChunkDataset(source, **options)
+        assert "hidden" not in str(caught.value)
