@@ -12,6 +12,7 @@ from mpdata.formats.arrays.boxes import Box
 from mpdata.formats.arrays.decoder import StoredArray
 
 MAX_ITEM_BYTES = 4 << 30
+MOST_ROWS = 2**62  # A longer stride gives the same windows, and would overflow numpy's ints.
 Shape = tuple[int, ...]
 
 
@@ -27,7 +28,7 @@ class Cutting(NamedTuple):
     def checked(cls, unit: str, window: int | None, stride: int, patch: Any) -> "Cutting":
         by_file = one_of("unit", unit, "row", "file") == "file"
         window = None if window is None else whole_number("window", window)
-        stride = whole_number("stride", stride)
+        stride = min(whole_number("stride", stride), MOST_ROWS)
         if by_file and (window or stride > 1):
             raise ArgumentError(
                 "window and stride count rows, so they cannot go with unit='file'. "

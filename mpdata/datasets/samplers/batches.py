@@ -23,6 +23,15 @@ class Batches(Sequence[Any]):
         return self._items[start : start + self._sizes[at]]
 
 
+def as_array(values: Any) -> np.ndarray:
+    """A sequence of values as an array. Anything else gives an array with no axis."""
+    is_sequence = isinstance(values, list | tuple | range) or hasattr(values, "__array__")
+    try:
+        return np.asarray(values if is_sequence else None)
+    except ValueError:  # Its members are sequences of different lengths.
+        return np.asarray(None)
+
+
 def rank_count(sampler: EpochSampler) -> int:
     return (sampler.shard or distributed_shard())[1]
 

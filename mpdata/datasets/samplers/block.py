@@ -17,7 +17,7 @@ from torch.utils.data import get_worker_info
 
 from mpdata.datasets.builtin import BuiltinDataset
 from mpdata.datasets.samplers.base import EpochSampler
-from mpdata.datasets.samplers.batches import Batches, equal_shares, rank_count
+from mpdata.datasets.samplers.batches import Batches, as_array, equal_shares, rank_count
 from mpdata.datasets.wrappers import per_item
 from mpdata.errors import ArgumentError, whole_number
 
@@ -75,7 +75,7 @@ class BlockSampler(EpochSampler):
         )
         lanes = min(max(1, self.blocks // BLOCKS_IN_A_LANE), MOST_LANES)
         self._lanes = lanes if len(self._sizes) > self.blocks else 1  # Few are mixed all at once.
-        self._width = self.blocks // self._lanes
+        self._width = min(self.blocks // self._lanes, 2**31 - 1)  # numpy's ints must hold it.
         for part in parts.values():
             if isinstance(part, BuiltinDataset):
                 part._mpdata_keep_blocks(functools.partial(_kept, self._lanes, self._width))
@@ -142,8 +142,7 @@ def _blocks_of(dataset: Any) -> np.ndarray:
                 "Pass a Subset of the dataset, or a list of each item's block."
             )
         return blocks
-    is_sequence = isinstance(dataset, list | tuple | range) or hasattr(dataset, "__array__")
-    blocks = np.asarray(dataset if is_sequence else None)
+    blocks = as_array(dataset)
     if blocks.ndim != 1 or (blocks.dtype.kind not in "iuU" and len(blocks)):
         raise ArgumentError(
             f"Cannot find the blocks of this {kind}. As dataset, pass one of mpdata's built-in "

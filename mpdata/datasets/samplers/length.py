@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mpdata.datasets.samplers.base import EpochSampler
-from mpdata.datasets.samplers.batches import Batches, equal_shares, rank_count
+from mpdata.datasets.samplers.batches import Batches, as_array, equal_shares, rank_count
 from mpdata.datasets.wrappers import per_item
 from mpdata.errors import ArgumentError, Problem, RecordError, listing
 
@@ -99,9 +99,9 @@ def _limit(max_seconds: object, max_total: object) -> tuple[str, float]:
         raise ArgumentError("Pass one limit for a padded batch: max_seconds or max_total.")
     name, limit = ("max_total", max_total) if max_seconds is None else ("max_seconds", max_seconds)
     is_number = isinstance(limit, numbers.Real) and not isinstance(limit, bool)
-    if not is_number or not 0 < (number := float(limit)) < math.inf:  # type: ignore[arg-type]
+    if not is_number or not 0 < limit < math.inf:  # type: ignore[operator]
         raise ArgumentError(f"{name} must be a positive number, not {limit!r}.")
-    return name, number
+    return name, float(min(limit, 2**63))  # type: ignore[call-overload]
 
 
 def _lengths(data: Any, in_seconds: bool) -> np.ndarray:
@@ -120,11 +120,7 @@ def _lengths(data: Any, in_seconds: bool) -> np.ndarray:
                 "Give it sample_rate=, or pass max_total in samples."
             )
         return lengths / (rate if in_seconds else 1)
-    is_sequence = isinstance(data, list | tuple | range) or hasattr(data, "__array__")
-    try:
-        lengths = np.asarray(data if is_sequence else None)
-    except ValueError:  # Its members are sequences of different lengths.
-        lengths = np.asarray(None)
+    lengths = as_array(data)
     if lengths.ndim != 1 or lengths.dtype.kind not in "iuf":
         raise ArgumentError(
             f"Cannot find the lengths of the items of this {kind}. As data, pass an "

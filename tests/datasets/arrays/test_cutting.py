@@ -243,3 +243,11 @@ def test_bad_arguments_are_explained(tmp_path, options, message):
     path = save(tmp_path / "a", x=numbered(4, 5, 6), y=numbered(4, 3))
     with pytest.raises(mpdata.MpdataError, match=message):
         ArrayDataset(path, **options)
+
+
+def test_a_stride_or_a_limit_beyond_64_bits_means_no_more_than_a_large_one(tmp_path):
+    paths = [save(tmp_path / name, "gzip", x=numbered(9)) for name in "ab"]
+    windows = ArrayDataset(paths, window=2, stride=10**30)
+    (batch,) = mpdata.BlockSampler(windows, 10**30, blocks=10**30)
+    assert [windows[n]["x"].tolist() for n in batch] == [[0, 1], [0, 1]]
+    assert len(mpdata.LengthSampler([2, 2], max_total=10**400)) == 1

@@ -116,6 +116,7 @@ def test_the_loader_advances_the_epoch_and_resumes():
     ("dataset", "options", "message"),
     [
         (TensorDataset(), {}, "Cannot find the blocks of this TensorDataset"),
+        ([[1], [1, 2]], {}, "Cannot find the blocks of this list"),
         ([], {}, "dataset is empty"),
         ([1], {"blocks": 0}, "blocks must be an int"),
     ],
