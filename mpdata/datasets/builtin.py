@@ -215,7 +215,7 @@ class BuiltinDataset(LazyFileDataset):
             range(self._item_count), min(self._item_count, WHOLE_SAMPLE)
         )
         bad = 0
-        with torch.random.fork_rng(devices=[]):  # Later items get the crops that they would have.
+        with seeds.draws_undone():  # Later items get the crops that they would have.
             for tried, index in enumerate(sample, 1):
                 try:
                     self._read_item(index)

@@ -19,6 +19,7 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Subset
 
+from mpdata.datasets import seeds
 from mpdata.datasets.wrappers import reachable
 from mpdata.errors import ReadError
 from mpdata.storage.network import AT_ONCE, in_background
@@ -125,7 +126,7 @@ class Job:
 
     def result(self) -> Item:
         """What the thread read if the guess was right, and otherwise what is read now."""
-        dataset, before = self.dataset, torch.get_rng_state() if self.is_unseeded else None
+        dataset, before = self.dataset, seeds.source().get_state() if self.is_unseeded else None
         if self.future is not None:
             now, then = vars(dataset), self.attributes or {}
             if all(now.get(name) is value for name, value in then.items()) and all(
@@ -135,7 +136,7 @@ class Job:
                     return self.future.result()
             self.future.cancel()
             if before is not None:
-                torch.set_rng_state(before)
+                seeds.source().set_state(before)
         return dataset._read_item(self.index)
 
 
@@ -167,11 +168,11 @@ class Batch:
             _forget(job for job in jobs if job.is_unseeded)
             raise
         if owner.has_unseeded:
-            self._state = torch.get_rng_state()
+            self._state = seeds.source().get_state()
         return item
 
     def _guess(self, gap: int | None) -> None:
-        with torch.random.fork_rng(devices=[]):
+        with seeds.draws_undone():
             for job in self.jobs:
                 if job.draws is None:
                     job.guess()
@@ -190,15 +191,16 @@ def _forget(jobs: Iterable[Job]) -> None:
 
 def _words(count: int) -> bytes:
     """Each of these numbers takes one step of torch's generator."""
-    return torch.empty(count, dtype=torch.int32, device="cpu").random_().numpy().tobytes()
+    words = torch.empty(count, dtype=torch.int32, device="cpu")
+    return words.random_(generator=seeds.source()).numpy().tobytes()
 
 
 def _drawn_since(state: torch.Tensor, likely: int | None) -> int | None:
     """How many steps torch's generator has taken since it had this state, unless too many."""
-    with torch.random.fork_rng(devices=[]):
+    with seeds.draws_undone():
         coming = _words(4)
         for most in (likely or 0, LONGEST_GAP):
-            torch.set_rng_state(state)
+            seeds.source().set_state(state)
             if (found := _words(most + 4).find(coming)) >= 0:
                 return found // 4
     return None

@@ -11,6 +11,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Iterator
+from concurrent import futures
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from mpdata.process.generators import Generator, held_by
 from mpdata.process.locks import process_lock
 
 MASK = 2**64 - 1
+LONGEST_WAIT = 30  # Seconds after which another thread's read counts as stuck.
 
 
 def mix(purpose: str, seed: int, epoch: int, index: int) -> int:
@@ -40,6 +42,9 @@ def _key(purpose: str, seed: int, epoch: int) -> int:
 class _Scratch(threading.local):
     """Making a tensor takes longer than drawing into one, so each thread keeps its own."""
 
+    generator = torch.default_generator
+    is_reading_ahead = False
+
     def __init__(self) -> None:
         with torch.inference_mode(False):  # else it could not be written outside that mode
             self.number = torch.empty((), dtype=torch.int64, device="cpu")
@@ -48,9 +53,29 @@ class _Scratch(threading.local):
 _scratch = _Scratch()
 
 
+def draw_from(generator: torch.Generator, is_reading_ahead: bool) -> None:
+    """Give a loader's thread its own generator, as a worker process has its own global one."""
+    _scratch.generator, _scratch.is_reading_ahead = generator, is_reading_ahead
+
+
+def source() -> torch.Generator:
+    """The generator that ``draw`` uses: torch's global one, except in a loader's thread."""
+    return _scratch.generator
+
+
+@contextlib.contextmanager
+def draws_undone() -> Iterator[None]:
+    """Put ``source()`` back as it was."""
+    before = source().get_state()
+    try:
+        yield
+    finally:
+        source().set_state(before)
+
+
 def draw() -> int:
-    """A number from torch's global generator, which the loader seeds for each worker and pass."""
-    number = int(_scratch.number.random_().item())
+    """A number from ``source()``, which the loader seeds for each worker and pass."""
+    number = int(_scratch.number.random_(generator=_scratch.generator).item())
     # Paddle's loader does not seed torch, so every worker of every pass would draw the same.
     worker = _paddle_worker()
     return number if worker is None else mix("paddle", int(worker.seed), worker.id, number)
@@ -77,18 +102,32 @@ def worker_bits(worker: Any, epoch: int, index: int) -> int:
     return mix(f"worker {worker.id}", int(worker.seed), epoch, (call << 40) + index)
 
 
+# By process, the batches that loaders' threads are reading ahead.
+_reading: dict[int, set[futures.Future[Any]]] = collections.defaultdict(set)
+
+
+def note_reading(batch: futures.Future[Any]) -> None:
+    """Have ``seeded_globals`` wait for this batch, whose transform may draw from the globals."""
+    reading = _reading[os.getpid()]
+    reading.add(batch)
+    batch.add_done_callback(reading.discard)
+
+
 @contextlib.contextmanager
 def seeded_globals(seed: int) -> Iterator[None]:
     """Seed the global generators of Python, numpy and torch (CPU), then put them back."""
+    if _reading and (reading := _reading[os.getpid()]) and not _scratch.is_reading_ahead:
+        reading -= futures.wait(reading.copy(), LONGEST_WAIT).not_done
     with process_lock("generators"):
         before = random.getstate(), np.random.get_state(), torch.get_rng_state()
         # All three are Mersenne Twisters, so equal seeds would give related streams.
         random.seed(seed)
         np.random.seed(seed >> 32)
-        torch.default_generator.manual_seed(seed)
+        own, _scratch.generator = _scratch.generator, torch.default_generator.manual_seed(seed)
         try:
             yield
         finally:
+            _scratch.generator = own
             random.setstate(before[0])
             np.random.set_state(before[1])
             torch.set_rng_state(before[2])

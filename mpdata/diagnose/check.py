@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import multiprocessing
 import numbers
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from mpdata.diagnose.trial import comparisons, runs, sandbox
 from mpdata.diagnose.trial.runs import Baseline, TrialEpoch
 from mpdata.diagnose.trial.sandbox import Outcome
 from mpdata.errors import ArgumentError, TransferError
+from mpdata.loader.threads import HANDLE_FIX, shared_handles
 from mpdata.process.culprits import Explanation
 from mpdata.report.findings import ERROR, NOTE, WARNING
 
@@ -45,6 +47,8 @@ def check(
 
 
 def examine(target: CheckTarget, timeout: float) -> CheckReport:
+    if target.uses_threads:
+        return _examine_for_threads(target, timeout)
     symptoms = list(_unguarded(target))
     try:
         (baseline_run,) = sandbox.run(target, [runs.without_workers], timeout)
@@ -68,6 +72,21 @@ def examine(target: CheckTarget, timeout: float) -> CheckReport:
         message = f"Not compared, since no global seed makes two reads agree: {parts}"
         symptoms.append(Symptom("MP220", "dataset", message, NOTE))
     return _report(target, symptoms, base, tuple(methods))
+
+
+def _examine_for_threads(target: CheckTarget, timeout: float) -> CheckReport:
+    """Threads pickle nothing and share everything, so most faults of processes do not apply."""
+    shared = itertools.islice(shared_handles(target.dataset, target.collate_fn), 1)
+    symptoms = [Symptom("MP201", path, problem, fix=HANDLE_FIX) for path, problem in shared]
+    message = "The workers are threads, and the dataset's own code was not tried for races"
+    try:
+        (run,) = sandbox.run(target, [runs.without_workers], timeout)
+    except TransferError:
+        message = "The workers are threads, and no item was read, since no copy could be made"
+    else:
+        symptoms += (s for s in run.of_type(Symptom) if s.code in ("MP200", "MP219", "MP220"))
+        symptoms += _stopped(run, "With no workers, the read", timeout)
+    return _report(target, [*symptoms, Symptom("MP220", "dataset", message, NOTE)])
 
 
 def _unguarded(target: CheckTarget) -> Iterator[Symptom]:

@@ -12,6 +12,7 @@ import torch.utils.data
 from mpdata.errors import ArgumentError, one_of
 from mpdata.loader import starting
 from mpdata.loader.loader import DataLoader
+from mpdata.loader.threads import uses_threads
 from mpdata.process.walk import is_users, walk
 
 BATCHES, BATCH_SIZE = 4, 8
@@ -38,6 +39,7 @@ class CheckTarget:
                 f"__len__, not a {cls.__name__}. For source files, run: mpdata check PATH"
             )
         self.uses_mpdata_loader = isinstance(loader, DataLoader)
+        self.uses_threads = self.uses_mpdata_loader and uses_threads(loader)
         self.collate_fn = getattr(loader, "collate_fn", None)
         self.worker_init_fn = getattr(loader, "worker_init_fn", None)
         self.sampler: Any = getattr(loader, "sampler", None)

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import inspect
 import itertools
 import multiprocessing
@@ -18,6 +19,7 @@ from mpdata.loader.epochs import Notes, PassEpoch, samplers_in
 from mpdata.loader.iterator import LoaderIterator
 from mpdata.loader.position import Position, State, TrackedSampler
 from mpdata.loader.starting import starting
+from mpdata.loader.threads import ThreadPass, uses_threads
 from mpdata.loader.worker_setup import SetupAttribute, WorkerSetup
 from mpdata.process.epoch import PinnedEpochs
 from mpdata.process.private import PERSISTENT_ITERATOR, around_fetch
@@ -42,26 +44,37 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         auto_epoch: Run pass ``n`` as epoch ``n`` of the mpdata datasets and the samplers. Once you
             call ``set_epoch`` on one of them, they all follow that. False sets no epoch at all.
         reseed: Seed the random generators that the dataset holds, anew for each worker and epoch.
+        worker_method: ``"thread"`` makes the workers threads, which start at once and pickle
+            nothing. The dataset, its transform and ``collate_fn`` must be safe in threads.
     """
 
     auto_epoch = True  # The defaults serve a loader that release 0.1 pickled.
     reseed = False
+    worker_method = "process"
     _passes = 0
     _notes: Notes = ()
     _position: Position | None = None  # Of the pass that was advanced last.
     _loaded: State | None = None
     _persistent: tuple[WorkerSetup, TrackedSampler] | None = None
+    _thread_generators: list[torch.Generator] | None = None  # Those of persistent threads.
 
     def __init__(
-        self, *args: Any, auto_epoch: bool = True, reseed: bool = False, **kwargs: Any
+        self,
+        *args: Any,
+        auto_epoch: bool = True,
+        reseed: bool = False,
+        worker_method: str = "process",
+        **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.auto_epoch, self.reseed = auto_epoch, reseed
+        self.auto_epoch, self.reseed, self.worker_method = auto_epoch, reseed, worker_method
+        uses_threads(self)
         if isinstance(self.sampler, EpochSampler) and self.batch_size is not None:
             name = type(self.sampler).__name__
             warnings.warn(f"{name} gives whole batches. Pass it as batch_sampler=.", stacklevel=2)
 
     def __iter__(self) -> Any:
+        is_threaded = uses_threads(self)
         datasets = datasets_in(self.dataset)
         pass_epoch, where = self._begin_pass(datasets)
         self._position = where
@@ -73,6 +86,15 @@ class DataLoader(torch.utils.data.DataLoader[T]):
                 pinned, batches = PinnedEpochs(epochs, for_workers=False), self._start(order)
                 if reads_ahead:
                     around_fetch(self.dataset, ReadAhead(self.dataset), batches)
+                return LoaderIterator(self, batches, where, pass_epoch, pinned)
+            if is_threaded:
+                pinned, kept = (
+                    PinnedEpochs(epochs, for_workers=False),
+                    self._thread_generators or [],
+                )
+                start = functools.partial(self._start_for_thread, reads_ahead)
+                batches = ThreadPass(self, order, start, pinned, kept)
+                self._thread_generators = kept if self.persistent_workers else None
                 return LoaderIterator(self, batches, where, pass_epoch, pinned)
             # Lightning can end persistent workers. New ones must not get the old ones' buffers.
             if self._persistent and getattr(self, PERSISTENT_ITERATOR, None) is not None:
@@ -103,9 +125,17 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         vars(twin).update(vars(self), **parts)
         return super(DataLoader, twin).__iter__()
 
+    def _start_for_thread(self, reads_ahead: bool, indices: Any) -> Any:
+        """What one thread reads through. Starting it draws from none of the user's generators."""
+        batches = self._start(indices, num_workers=0, timeout=0, generator=torch.Generator())
+        if reads_ahead:
+            around_fetch(self.dataset, ReadAhead(self.dataset), batches)
+        return batches
+
     def __getstate__(self) -> dict[str, Any]:
         """A copy starts workers of its own."""
-        return {**vars(self), "_persistent": None, PERSISTENT_ITERATOR: None}
+        workers = ("_persistent", "_thread_generators", PERSISTENT_ITERATOR)
+        return {**vars(self), **dict.fromkeys(workers)}
 
     def state_dict(self) -> dict[str, Any]:
         """How far the current pass has got, for a checkpoint. It follows torchdata's protocol."""

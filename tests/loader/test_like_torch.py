@@ -179,4 +179,5 @@ def test_a_subclass_keeps_its_overrides_and_is_deleted_once():
 
 def test_the_signature_is_torchs_and_then_ours():
     stock = list(inspect.signature(data.DataLoader).parameters)
-    assert list(inspect.signature(mpdata.DataLoader).parameters) == [*stock, "auto_epoch", "reseed"]
+    ours = ["auto_epoch", "reseed", "worker_method"]
+    assert list(inspect.signature(mpdata.DataLoader).parameters) == [*stock, *ours]
