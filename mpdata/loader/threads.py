@@ -71,7 +71,7 @@ def _has_position(value: Any, names_used: set[str]) -> bool:
         if kind is None:
             cls = type(value)  # Text in memory is most likely a log.
             is_file = issubclass(cls, io.IOBase) and not issubclass(cls, io.TextIOBase)
-            return is_file and value.readable() and value.seekable()
+            return is_file and not value.closed and value.readable() and value.seekable()
         if kind.seeks and not kind.is_safe_to_share(value, names_used):
             parts = [part for _, part in walk(value, seen={id(type(value))})]
             return kind.file_name(value, parts) is not None
@@ -80,11 +80,12 @@ def _has_position(value: Any, names_used: set[str]) -> bool:
 
 def _seeds_globals(dataset: object) -> bool:
     """Whether reading an item seeds the global generators, which all threads share."""
+    held: list[Any] = [*datasets_in(dataset), *(one for _, one in walk(dataset, budget=BUDGET))]
     return any(
         issubclass(type(one), BuiltinDataset)
         and one._mpdata_seed is not None
         and one.transform is not None
-        for one in [*datasets_in(dataset), *(value for _, value in walk(dataset, budget=BUDGET))]
+        for one in held
     )
 
 
