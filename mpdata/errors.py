@@ -16,11 +16,11 @@ IN_MEMORY = "the source"  # It stands for the path of a list where rows were giv
 
 def without_secrets(text: str) -> str:
     """The text, with no ``user:password@`` and no query in any of its URLs."""
-    if "://" not in text:
+    if ":/" not in text:
         return text
-    text = re.sub(r"(?<=://)[^/?\s]*@", "", text)
+    text = re.sub(r"(?<=://)[^/?\s]*@|(?<=:/)~[\w=-]+@", "", text)  # pathlib leaves one slash.
     # Outside the web a ? may be a wildcard. What ends the sentence or the quotation stays.
-    query = r"(?i)(https?://[^?\n]*|://[^?\n]*(?=\?\S*=))\?\S*[^\s'\"),.:;\]]"
+    query = r"(?i)(https?:/[^?\n]*|://[^?\n]*(?=\?\S*=))\?\S*[^\s'\"),.:;\]]"
     return re.sub(query, r"\1", text)
 
 

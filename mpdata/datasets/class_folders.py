@@ -14,7 +14,7 @@ def class_rows(
     root: AnyPath, suffixes: tuple[str, ...], options: Mapping[str, Any]
 ) -> tuple[list[dict[str, str]], dict[str, Any]]:
     """The rows and the constructor's arguments. Both are in the order of torchvision's folders."""
-    storage = Storage(options=options.get("storage_options"))
+    storage = Storage(options=options.get("storage_options"), cache=options.get("cache"))
     found = resolve(storage, os.path.expanduser(root))
     if found.kind != "folder":
         raise ArgumentError(f"root must be a folder with a folder for each class, not {found.path}")

@@ -57,6 +57,10 @@ def _collate(values: Sequence[Any], pad: Any, where: str) -> Any:
 
 def _collate_dicts(values: Sequence[Any], pad: Any, where: str) -> dict[Any, Any]:
     batch, lengths = {}, {}
+    if absent := [key for key in values[0] if not all(key in value for value in values)]:
+        raise ArgumentError(
+            f"{where} has the key {absent[0]!r} in some items only. Give all the same keys."
+        )
     for key in values[0]:
         column = [value[key] for value in values]
         own = pad.get(key, pad) if isinstance(pad, Mapping) else pad

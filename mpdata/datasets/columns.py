@@ -10,7 +10,15 @@ from typing import Any
 import numpy as np
 
 from mpdata.datasets.tables import SourceColumns
-from mpdata.errors import ArgumentError, RecordError, listing, warn
+from mpdata.errors import (
+    IN_MEMORY,
+    ArgumentError,
+    Problem,
+    RecordError,
+    listing,
+    warn,
+    without_secrets,
+)
 from mpdata.formats.lists.dialect import plain_name
 from mpdata.formats.plain import to_plain
 from mpdata.process.records.table import Records
@@ -119,7 +127,8 @@ class ItemColumns:
         self.add_to(item, records, row)
         if self._classes is not None:
             item[LABEL] = json.loads(self._classes[item[LABEL]][0])
-        return " · ".join(f"{name}: {str(value)[:200]}" for name, value in item.items())
+        texts = (f"{name}: {without_secrets(str(value))[:200]}" for name, value in item.items())
+        return " · ".join(texts)
 
     def add_to(self, item: dict[str, Any], records: Records, row: int) -> None:
         for name in self.keys:
@@ -181,7 +190,12 @@ def refuse(problems: list[str]) -> None:
     """One error for all that does not fit among a dataset's columns and its partner files."""
     if problems:
         headline = f"{len(problems):,} problem{'s' * (len(problems) > 1)} in the source."
-        raise RecordError(listing(headline, problems, "Correct the source or the arguments."))
+        # Few are shown, so the first of each kind leads. Those of a kind share their plain words.
+        kinds = {(*filter(str.isalpha, one.split()),): one for one in reversed(problems)}
+        firsts = set(kinds.values())
+        ordered = sorted(problems, key=lambda one: one not in firsts)
+        message = listing(headline, ordered, "Correct the source or the arguments.")
+        raise RecordError(message, [Problem(IN_MEMORY, one) for one in problems], can_skip=False)
 
 
 def selected(rows: Any, count: int) -> np.ndarray:

@@ -115,7 +115,10 @@ class SourceColumns:
         """A column, or None if there is none. A text file's numbers are converted by default."""
         places = {key: _place(table, name) for key, table in self._tables.items()}
         if all(at is None for at in places.values()):
-            return self.from_stores([name]).get(name)
+            if (stored := self.from_stores([name]).get(name)) is not None:
+                return stored
+            alike = self.from_stores(None).items()
+            return next((one for own, one in alike if plain_name(own) == plain_name(name)), None)
         values: list[Any] = [None] * len(self.paths)
         for row, origin in enumerate(self._origins):
             if origin and (at := places[id(origin[0])]) is not None:

@@ -14,7 +14,7 @@ from mpdata.datasets.audio.dataset import AudioChunkDataset
 from mpdata.datasets.builtin import BuiltinDataset
 from mpdata.datasets.display import clip_figure, image_figure
 from mpdata.datasets.images.dataset import ImageListDataset
-from mpdata.errors import ReadError
+from mpdata.errors import ReadError, without_secrets
 from mpdata.formats.arrays.decoder import StoredArray
 from mpdata.formats.audio import wav
 from mpdata.formats.drawing import Waveform
@@ -77,7 +77,7 @@ class ImageTask(NamedTuple):
             image, mask = self.dataset._mpdata_stored(self.row)
         except ReadError as error:
             masks = self.dataset._mpdata_masks
-            if masks is None or error.path != masks[self.row][0]:
+            if masks is None or error.path != without_secrets(masks[self.row][0]):
                 raise
             raise ValueError(f"its mask {error.path} cannot be read: {error.reason}") from error
         figure = image_figure(image, self.name, *self.ids, mask=mask) if draw else ""

@@ -55,3 +55,8 @@ def test_nested_values_are_padded_with_their_keys_value():
 def test_what_cannot_be_padded_is_named(first, second, message):
     with pytest.raises(ArgumentError, match=message):
         pad_collate([{"x": first}, {"x": second}], -1)
+
+
+def test_a_key_that_some_items_lack_is_named():
+    with pytest.raises(ArgumentError, match="'text' in some items only"):
+        pad_collate([{"n": 1, "text": "a"}, {"n": 2}])

@@ -4,6 +4,7 @@ import json
 import pickle
 import re
 import zipfile
+from pathlib import PurePosixPath
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ from PIL import Image
 
 import mpdata
 from mpdata import AudioChunkDataset, ImageListDataset
+from tests.servers import web  # noqa: F401
+from tests.storage.test_every_store import members, packed, saved
 
 KINDS = ["dog", "cat", "Owl", "cat", "dog", "cat"]
 NUMBERS = [2, 1, 0, 1, 2, 1]
@@ -273,3 +276,37 @@ def test_a_column_of_a_parquet_file_is_aligned_by_row(tmp_path):
     dataset = AudioChunkDataset(str(tmp_path / "*.parquet"), aligned={"clean": "clean"})
     for n in (0, 1):
         np.testing.assert_array_equal(dataset[n]["clean"][0], -sound(n))
+
+
+def test_one_error_shows_each_kind_of_problem_and_holds_them_all(tmp_path):
+    rows = [{"path": tmp_path / f"{n}.wav", "label": "owl"} for n in range(6)]
+    for row in rows:
+        write(row["path"], sound(0))
+    with pytest.raises(mpdata.RecordError, match=r"(?s)not in classes.*0\.wav\.gone") as caught:
+        AudioChunkDataset(rows, label="label", classes=["cat"], aligned={"c": "{}.gone".format})
+    assert len(caught.value.problems) == 12
+    with pytest.raises(mpdata.ArgumentError, match=r"stride=.* is too large"):
+        AudioChunkDataset(rows, 10, stride=10**30)
+
+
+def test_a_remote_shard_is_cached_and_its_columns_are_shown_without_secrets(web, tmp_path):  # noqa: F811
+    about = b'{"Page URL": "https://host/a?sig=hidden"}'
+    url = web.put(
+        "a.tar", packed("tar", {"cat/0.png": members("png")["0.png"], "cat/0.json": about})
+    )
+    for _ in range(2):
+        web.reset_counters()
+        images = ImageListDataset.from_folder(url, fields=["page_url"], cache=tmp_path)
+    assert web.sent < len(web.files["a.tar"]) / 2
+    assert images[0]["page_url"] == "https://host/a?sig=hidden"
+    assert "https://host/a" in (page := images._repr_html_()) and "sig=" not in page
+
+
+def test_a_scan_names_a_missing_mask_behind_a_signed_url(web):  # noqa: F811
+    for name in ("photos/0.png", "masks/0.png"):
+        web.put(name, saved(lambda file: Image.new("L", (4, 4)).save(file, "PNG")))
+    images = ImageListDataset(f"{web.url}/photos?sig=1", masks=f"{web.url}/masks?sig=1")
+    web.broken["masks/0.png"] = 404
+    assert "masks/0.png" in str(mpdata.scan(images, workers=1, progress=False).to_dict()["errors"])
+    with pytest.raises(mpdata.ArgumentError, match=r"photos/0\.png'\)\.$"):
+        AudioChunkDataset("a.wav", root=PurePosixPath(f"{web.url}/photos/0.png?sig=1"))

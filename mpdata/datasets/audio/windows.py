@@ -27,6 +27,8 @@ class Chunking:
         for name in ("chunk_length", "stride", "hop_length", "feature_frames", "min_length"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, whole_number(name, getattr(self, name)))
+                if getattr(self, name) > 2**62:
+                    raise ArgumentError(f"{name}={getattr(self, name)} is too large for any audio.")
         one_of("short", self.short, "pad", "drop", "error")
         one_of("tail", self.tail, "drop", "pad")
         if self.chunk_length is None and (self.stride or self.join):
