@@ -81,7 +81,12 @@ class ItemColumns:
             table[name] = self._storable(name, found[name])
         if self.label and self.label not in absent:
             self._as_json.discard(LABEL)
-            table[LABEL] = self._targets(to_plain(list(found[self.label])), source, problems)
+            values = to_plain(list(found[self.label]))
+            names = source.classes(self.label) if self._classes is None or has_names else None
+            if names and set(values) <= set(range(len(set(names)))):  # A test set may have -1.
+                values = [names[value] for value in values]
+                self._classes = self._classes or _packed([*names])
+            table[LABEL] = self._targets(values, source, problems)
 
     def _storable(self, name: str, values: list[Any]) -> Sequence[Any]:
         if all(getattr(value, "ndim", 0) for value in values):

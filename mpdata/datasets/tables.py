@@ -152,6 +152,12 @@ class SourceColumns:
             )
         return None
 
+    def classes(self, name: str) -> Sequence[str] | None:
+        """The names that a column's numbers stand for, if all stores state the same ones."""
+        stores = () if self._tables else set(map(self._storage.of, self.paths))
+        stated = {tuple(store.classes(name) or ()) for store in stores}
+        return (stated.pop() or None) if len(stated) == 1 else None
+
     def from_stores(self, names: Sequence[str] | None) -> dict[str, list[Any]]:
         """The columns that shards and Parquet files keep beside their files."""
         groups: dict[Any, list[int]] = {}

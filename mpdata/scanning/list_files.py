@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from mpdata.errors import Problem, RecordError
+from mpdata.errors import Problem, RecordError, without_secrets
 from mpdata.formats.audio.decoder import AUDIO_DECODERS
 from mpdata.formats.decoder import suffixes_of
 from mpdata.formats.images.decoder import IMAGE_DECODERS
@@ -37,13 +37,14 @@ def read_good_lines(text: ListText, read: Callable[[], T], errors: list[Problem]
         except RecordError as error:
             bad = next(iter(error.problems), Problem(text.path, str(error)))
             can_skip = error.can_skip
-        files = {text.path: text, **text.others}
+        files = {without_secrets(one.path): one for one in (text, *text.others.values())}
+        name = without_secrets(bad.path)
         allowed = LINES_REREAD // max(1, sum(len(file.lines) for file in files.values()))
         has_time = rereads < min(MOST_REREADS, max(FEWEST_REREADS, allowed))
         errors += [bad] if bad.line else []
-        if not (bad.line and can_skip and has_time and bad.path in files and text.counts_lines):
+        if not (bad.line and can_skip and has_time and name in files and text.counts_lines):
             path, reason = (text.path, "") if bad.line else (bad.path, f"{bad.cause} ")
             cause = f"{reason}No file was decoded. Mend the list, and scan again."
             raise RecordError(cause, [Problem(path, cause)])
-        files[bad.path].lines[bad.line - 1] = ""
+        files[name].lines[bad.line - 1] = ""
         rereads += 1

@@ -310,3 +310,15 @@ def test_a_scan_names_a_missing_mask_behind_a_signed_url(web):  # noqa: F811
     assert "masks/0.png" in str(mpdata.scan(images, workers=1, progress=False).to_dict()["errors"])
     with pytest.raises(mpdata.ArgumentError, match=r"photos/0\.png'\)\.$"):
         AudioChunkDataset("a.wav", root=PurePosixPath(f"{web.url}/photos/0.png?sig=1"))
+
+
+def test_the_names_of_a_parquet_class_label_are_the_classes(tmp_path):
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    image = {"bytes": write(tmp_path / "x.png", 1).read_bytes(), "path": "x.png"}
+    features = {"kind": {"_type": "ClassLabel", "names": ["yak", "owl", "cat"]}}
+    stated = {"huggingface": json.dumps({"info": {"features": features}})}
+    table = arrow.table({"image": [image] * 2, "kind": [2, 0]}, metadata=stated)
+    parquet.write_table(table, path := tmp_path / "a.parquet")
+    dataset = ImageListDataset(path, label="kind")
+    assert (dataset.classes, dataset.targets.tolist()) == (["yak", "owl", "cat"], [2, 0])
+    assert ImageListDataset(path, label="kind", classes=["cat", "yak"]).targets.tolist() == [0, 1]

@@ -168,6 +168,7 @@ def test_only_the_thread_that_is_starting_workers_skips_the_main_script(monkeypa
 
     monkeypatch.setattr(starting, "is_unguarded", True)
     main, preload = sys.modules["__main__"], private.forkserver_preload()
+    monkeypatch.setattr(main, "__file__", __file__, raising=False)  # xdist's workers have none.
     with starting.starting(PICKLING), ThreadPoolExecutor(1) as pool:
         assert pool.submit(start_too).result(60) == (True, False)
         assert not imports_main() and sys.modules["__main__"] is main

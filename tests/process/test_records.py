@@ -101,7 +101,7 @@ class Size:
 def test_what_a_worker_is_sent_does_not_grow_with_the_rows():
     small, large = (mpdata.LazyFileDataset(map(str, range(n))) for n in (10, 200_000))
     small_size, large_size = (load(Plain(Size(d)), PICKLING, 1)[0] for d in (small, large))
-    assert large_size < small_size + 100 < 2000
+    assert large_size < small_size + 100 < 8000  # Most of it is the libraries' settings.
 
 
 def test_a_temporary_folder_that_cannot_be_written_gives_a_table_or_a_clear_error(tmp_path):
