@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from mpdata.process.safe import worker_safe
     from mpdata.scanning.run import scan
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 legacy.add_old_modules()
 
