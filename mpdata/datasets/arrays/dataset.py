@@ -31,39 +31,56 @@ T = TypeVar("T")
 
 
 class ArrayDataset(BuiltinDataset):
-    """The rows of HDF5, npz or npy files end to end, or windows of rows, or whole files.
+    """A dataset over HDF5, npz or npy files, whose items are rows, windows of rows or whole files.
 
-    An item is a dict from key to tensor. Text comes as str, and a compound row as a dict. Only an
-    item's values are read.
+    By default, the files are joined along their first axis, and each row is an item. An item is a
+    dict from key to tensor. Text comes as str, and a row of a compound type as a dict. Files are
+    not loaded whole: each item reads its own values.
 
     Args:
-        paths: A file, a folder, a glob, a list file, or an iterable of these. Or rows, one for each
-            file: dicts, ``(path, label)`` pairs, a DataFrame or a ``Records``.
-        keys: The arrays to read, such as ``["x", "group/y"]``. By default, all that have rows, and
-            with ``unit="file"`` single values too. The array of an npy file is called
-            ``"arr_0"``, or by the one key that is given.
-        root: The folder that relative paths, in a list or in ``paths``, start from.
-        unit: "row", or "file" to make each file an item. Shapes may then differ.
-        window: The rows in an item, which become its first axis. None gives single rows.
-        stride: The step between windows. They start anew in each file.
-        patch: The sizes of a random block of the last axes, at one place in all keys. An array
-            with fewer axes, not counting the rows, is served whole.
-        fields: Columns of the source to put in ``records`` and in each item.
-        label: The column that gives each item's ``label``. Names become positions in ``classes``.
-        classes: The names of the classes, in order. By default, those in the column, sorted.
-        transform: Maps the item to whatever you want.
-        seed: Fixes ``rng``, the patches and the global generators that ``transform`` draws from.
-        on_error: "raise", or "replace" to warn of a bad file and serve another item.
-        output: "torch" for tensors, or "numpy".
-        cache: A folder in which to keep the headers, for a quicker next start.
-        storage_options: Passed to fsspec for URLs, such as credentials or an endpoint.
+        paths: A file, a folder, a glob, a list file, or an iterable of these. To give each file a
+            label, pass one row for each: dicts, ``(path, label)`` pairs, a DataFrame or a
+            ``Records``.
+        keys: The arrays to read, such as ``["x", "group/y"]``. The default is all arrays that have
+            rows, and with ``unit="file"`` single values too. The array in an npy file is called
+            ``"arr_0"``, unless you give it a name here.
+        root: The folder that relative paths start from, both in ``paths`` and in a list file.
+        unit: ``"row"`` makes each row an item. ``"file"`` makes each file an item, and the files
+            may then differ in shape.
+        window: The number of consecutive rows in an item. They become its first axis. A window
+            never runs across two files.
+        stride: The number of rows from the start of one window to the start of the next.
+        patch: The shape of a random block to cut from the last axes, at the same place in all
+            keys. An array with fewer axes, not counting its rows, is returned whole.
+        fields: Columns of the source to keep in ``records`` and add to each item.
+        label: The column that gives each item's ``label``. Numbers stay as they are, and names
+            become indices into ``classes``.
+        classes: The class names, in order. The default is the names in the column, sorted.
+        transform: A function that takes the item's dict. The dataset returns its result.
+        seed: Makes the patches, ``rng`` and the random draws of ``transform`` depend only on the
+            seed, the epoch and the index.
+        on_error: ``"raise"`` stops at a bad file. ``"replace"`` warns and returns another item.
+        output: ``"torch"`` gives tensors, and ``"numpy"`` gives arrays.
+        cache: A folder in which to keep the files' headers, so that the next start is faster.
+        storage_options: Options for fsspec when the paths are URLs, such as credentials.
 
     Attributes:
-        records: One row per file: ``path``, ``rows``, and ``start``, the index of its first item.
+        records: A table with one row for each file. Its columns are ``path``, ``rows`` and
+            ``start``, which is the index of the file's first item.
+
+    Raises:
+        ArgumentError: An argument is invalid.
+        RecordError: Files are missing or damaged, lack a key, or do not match each other.
+        ReadError: A file cannot be read when an item is requested.
 
     Example:
-        >>> history = ArrayDataset("stations/*.npy", window=96, stride=24)
-        >>> scans = ArrayDataset("scans", ["image", "mask"], unit="file", patch=(64, 64, 64))
+        >>> np.savez("train.npz", x=np.zeros((100, 3), "float32"), y=np.arange(100))
+        >>> rows = mpdata.ArrayDataset("train.npz")
+        >>> rows[7]
+        {'x': tensor([0., 0., 0.]), 'y': tensor(7)}
+        >>> windows = mpdata.ArrayDataset("train.npz", "x", window=20, stride=10)
+        >>> len(windows), windows[0]["x"].shape
+        (9, torch.Size([20, 3]))
     """
 
     _mpdata_kept_blocks: Keep | None = None

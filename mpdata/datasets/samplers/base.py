@@ -44,7 +44,23 @@ class EpochSampler(Sampler[list[int]], abc.ABC):
         return self._counted[1]
 
     def set_epoch(self, epoch: int) -> None:
-        """Set the epoch that the next pass's order depends on."""
+        """Set the epoch, which chooses the order of the next pass.
+
+        Once you call this, ``mpdata.DataLoader`` stops counting epochs and follows your calls.
+
+        Args:
+            epoch: The number of the epoch, from 0.
+
+        Raises:
+            ArgumentError: ``epoch`` is negative or not an int.
+
+        Example:
+            >>> sampler = mpdata.LengthSampler([1] * 100, max_total=10)
+            >>> first = list(sampler)
+            >>> sampler.set_epoch(1)
+            >>> list(sampler) == first
+            False
+        """
         self.epoch = whole_number("epoch", epoch, minimum=0)
         self._is_chosen = True
 

@@ -25,25 +25,41 @@ BLOCKS_IN_A_LANE, MOST_LANES = 8, 8
 
 
 class BlockSampler(EpochSampler):
-    """A ``batch_sampler`` for data that is stored in blocks: row groups, HDF5 chunks or shards.
+    """A batch sampler that shuffles data stored in blocks, and reads each block about once.
 
-    It shuffles the blocks, and mixes the items of ``blocks`` of them at a time. Each item comes
-    once in an epoch, so the last batch may be smaller. The order depends on the seed and the epoch,
-    so call ``set_epoch`` before each pass, or let ``mpdata.DataLoader`` do it. When
-    ``torch.distributed`` is initialised, ranks get equally many batches, from different blocks.
+    A block is a Parquet row group, an HDF5 chunk or a shard. A full shuffle decodes a whole block
+    for every item. This sampler shuffles the blocks instead, and mixes the items of a few at a
+    time. Each item comes once in an epoch, so the last batch may be smaller. In distributed
+    training, all ranks get the same number of batches, from different blocks.
+
+    The order depends only on the seed and the epoch. ``mpdata.DataLoader`` advances the epoch for
+    you. With any other loader, call ``set_epoch`` before each pass.
 
     Args:
-        dataset: A built-in dataset, a ``Subset`` or ``ConcatDataset`` of those, or a sequence
-            that gives each item's block as a number or a name.
-        batch_size: The items in a batch on one rank.
-        blocks: How many blocks a rank draws on at a time. They are dealt into up to 8 lanes of
-            at least 8, and a batch mixes one lane. ``8 * num_workers`` gives each worker a lane.
-        seed: The same on every rank.
-        shard: ``(rank, ranks)``, to take that share whatever ``torch.distributed`` says.
+        dataset: A built-in dataset, or a ``Subset`` or ``ConcatDataset`` of those. For any other
+            dataset, pass a sequence that gives each item's block as a number or a name.
+        batch_size: The number of items in a batch, on each rank.
+        blocks: How many blocks each rank reads from at a time. More blocks mix better and take
+            more memory. They are split into up to 8 groups of at least 8, and each batch mixes one
+            group, so ``8 * num_workers`` gives each worker a group of its own.
+        seed: The seed of the shuffle. Pass the same one on every rank.
+        shard: ``(rank, ranks)``, to choose this process's share of the batches yourself. By
+            default, the sampler follows ``torch.distributed``.
+
+    Attributes:
+        epoch: The current epoch, which starts at 0.
+
+    Raises:
+        ArgumentError: The dataset is empty, its blocks cannot be found, or a number is invalid.
 
     Example:
-        >>> clips = AudioChunkDataset("train-*.parquet", 16000)
-        >>> loader = DataLoader(clips, batch_sampler=BlockSampler(clips, 32), num_workers=2)
+        >>> for part in range(4):
+        ...     np.savez_compressed(f"part{part}.npz", x=np.arange(10))
+        >>> dataset = mpdata.ArrayDataset("part*.npz")
+        >>> sampler = mpdata.BlockSampler(dataset, batch_size=16)
+        >>> loader = mpdata.DataLoader(dataset, batch_sampler=sampler)
+        >>> [len(batch["x"]) for batch in loader]
+        [16, 16, 8]
     """
 
     _too_few = "only {} items."

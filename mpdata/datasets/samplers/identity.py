@@ -15,22 +15,42 @@ from mpdata.process.records.table import Records
 
 
 class IdentitySampler(EpochSampler):
-    """A ``batch_sampler`` whose batches hold ``instances`` images each of different identities.
+    """A batch sampler that gives P identities with K images each, for triplet and similar losses.
 
-    Its length is exact and the same in every epoch. Its order depends on the seed and the epoch
-    alone, so call ``set_epoch`` before each pass, or let ``mpdata.DataLoader`` do it. When
-    ``torch.distributed`` is initialised, ranks get equal, disjoint shares. Pid -1 is left out.
+    K is ``instances``, and P is ``batch_size / instances``. Images with pid -1 are left out. The
+    number of batches is exact and the same in every epoch. In distributed training, the ranks get
+    equal shares that do not overlap.
+
+    The order depends only on the seed and the epoch. ``mpdata.DataLoader`` advances the epoch for
+    you. With any other loader, call ``set_epoch`` before each pass.
 
     Args:
-        dataset: A dataset whose ``records`` have a ``pid`` column, one with ``targets``, a
-            ``Subset`` or ``ConcatDataset`` of those, or a sequence of pids or ``(path, pid)`` rows.
-        batch_size: The images in a batch on one rank: a multiple of ``instances``.
-        instances: The images of each identity in a batch. One that has fewer repeats some.
-        seed: The same on every rank.
-        shard: ``(rank, ranks)``, to take that share whatever ``torch.distributed`` says.
+        dataset: A dataset whose ``records`` have a ``pid`` column, a dataset with ``targets``, or
+            a ``Subset`` or ``ConcatDataset`` of those. A sequence of pids, or of ``(path, pid)``
+            rows, works too.
+        batch_size: The number of images in a batch, on each rank. It must be a multiple of
+            ``instances``.
+        instances: The number of images of each identity in a batch. If an identity has fewer, some
+            of its images are repeated.
+        seed: The seed of the shuffle. Pass the same one on every rank.
+        shard: ``(rank, ranks)``, to choose this process's share of the batches yourself. By
+            default, the sampler follows ``torch.distributed``.
 
     Attributes:
-        epoch: What ``set_epoch`` was last given, at first 0.
+        epoch: The current epoch, which starts at 0.
+
+    Raises:
+        ArgumentError: ``batch_size`` is not a multiple of ``instances``, there are too few
+            identities to fill a batch, or the pids cannot be found.
+
+    Example:
+        >>> pids = torch.tensor([0, 0, 1, 1, 2, 2, 3, 3])
+        >>> sampler = mpdata.IdentitySampler(pids, batch_size=4, instances=2)
+        >>> len(sampler)
+        2
+        >>> batch = next(iter(mpdata.DataLoader(pids, batch_sampler=sampler)))
+        >>> batch.unique(return_counts=True)[1]  # two identities, with two items each
+        tensor([2, 2])
     """
 
     _too_few = "images for only {} batches. Lower batch_size."

@@ -17,27 +17,40 @@ NEAR, FAR, FEW = 0.97, 0.8, 4
 
 
 class LengthSampler(EpochSampler):
-    """A ``batch_sampler`` for items of different lengths. Use it with ``pad_collate``.
+    """A batch sampler that groups items of similar length, so that batches need little padding.
 
-    A batch's size times its longest item stays within the limit. Each item comes once in an epoch,
-    the batches differ from epoch to epoch, and their number does not. The order depends on the seed
-    and the epoch, so call ``set_epoch`` before each pass, or let ``mpdata.DataLoader`` do it. When
-    ``torch.distributed`` is initialised, ranks get equally many batches.
+    Use it with ``pad_collate``. The batch size varies, so that the number of items times the
+    longest item stays within your limit. Each item comes once in an epoch. The batches differ from
+    epoch to epoch, but their number does not. In distributed training, all ranks get the same
+    number of batches.
+
+    The order depends only on the seed and the epoch. ``mpdata.DataLoader`` advances the epoch for
+    you. With any other loader, call ``set_epoch`` before each pass.
 
     Args:
-        data: An ``AudioChunkDataset``, a ``Subset`` or ``ConcatDataset`` of those, or each item's
-            length. No item is read.
-        max_seconds: The limit in seconds. Lengths that you pass are then seconds too.
-        max_total: Instead, the limit in a dataset's samples, or in the unit of your lengths.
-        seed: The same on every rank.
-        shard: ``(rank, ranks)``, to take that share whatever ``torch.distributed`` says.
+        data: An ``AudioChunkDataset``, a ``Subset`` or ``ConcatDataset`` of those, or a sequence
+            of each item's length. No item is read.
+        max_seconds: The most seconds of audio in a batch, padding included. If ``data`` is a
+            sequence of lengths, they are taken as seconds.
+        max_total: The same limit in samples, or in the unit of the lengths that you pass. Give
+            either this or ``max_seconds``.
+        seed: The seed of the shuffle. Pass the same one on every rank.
+        shard: ``(rank, ranks)``, to choose this process's share of the batches yourself. By
+            default, the sampler follows ``torch.distributed``.
+
+    Attributes:
+        epoch: The current epoch, which starts at 0.
 
     Raises:
+        ArgumentError: You gave both limits or neither, or the lengths cannot be found.
         RecordError: Some items are longer than the limit. Its ``problems`` name them all.
 
     Example:
-        >>> sampler = LengthSampler(clips, max_seconds=200)
-        >>> loader = DataLoader(clips, batch_sampler=sampler, collate_fn=pad_collate)
+        >>> clips = [torch.ones(length) for length in (100, 400, 100, 400, 100, 100)]
+        >>> sampler = mpdata.LengthSampler([len(clip) for clip in clips], max_total=800)
+        >>> loader = mpdata.DataLoader(clips, batch_sampler=sampler, collate_fn=mpdata.pad_collate)
+        >>> sorted(tuple(batch.shape) for batch in loader)
+        [(2, 400), (4, 100)]
     """
 
     _too_few = "only {} items."
