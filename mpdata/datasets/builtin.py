@@ -11,6 +11,7 @@ import torch
 
 from mpdata.datasets import read_ahead, seeds
 from mpdata.datasets.base import LazyFileDataset
+from mpdata.datasets.batches import Batch, Columns, OneByOne
 from mpdata.datasets.blocks import file_blocks
 from mpdata.datasets.columns import LABEL, ItemColumns, WithLabel, selected, take
 from mpdata.errors import ArgumentError, ReadError, one_of, warn
@@ -155,6 +156,27 @@ class BuiltinDataset(LazyFileDataset):
     def _read_item(self, index: int) -> dict[str, Any]:
         """The item, with writable numpy arrays of its own. A bad file raises ``ReadError``."""
         raise NotImplementedError
+
+    def _mpdata_batch_draws(self) -> tuple[str, ...]:
+        """The purposes that ``_read_item`` passes to ``_mpdata_random``, in order, for any item.
+
+        Raises ``OneByOne`` if this dataset cannot read whole batches.
+        """
+        raise OneByOne
+
+    def _mpdata_read_batch(self, batch: Batch) -> Columns:
+        """The finished items by key, in the items' order of keys. It draws no random numbers.
+
+        It may raise ``OneByOne``, ``ReadError``, ``OSError`` or ``ValueError`` at any point.
+        """
+        raise OneByOne
+
+    def _mpdata_random_many(
+        self, indices: np.ndarray, purpose: str, draws: np.ndarray | None
+    ) -> np.ndarray:
+        """``_mpdata_random`` of each index. With no seed, ``draws`` are what it would draw."""
+        numbers = indices if draws is None else draws + indices.view(np.uint64)
+        return seeds.mix_many(purpose, self._mpdata_seed or 0, self._mpdata_epoch.get(), numbers)
 
     def _finish_item(self, item: dict[str, Any], index: int) -> Any:
         """Turn what ``_read_item`` gave into what the user gets."""

@@ -139,10 +139,22 @@ class ItemColumns:
         for name in self.keys:
             column = records.column(name)
             value = column.item(row) if isinstance(column, np.ndarray) else column.get(row)
+            item[name] = self._decoded(name, value) if name in self._as_json else value
+
+    def add_to_batch(self, batch: dict[str, Any], records: Records, rows: np.ndarray) -> None:
+        """``add_to`` for the columns of a whole batch."""
+        for name in self.keys:
+            column = records.column(name)
+            if isinstance(column, np.ndarray):
+                batch[name] = column[rows].tolist()
+            else:
+                batch[name] = list(map(column.get, rows.tolist()))
             if name in self._as_json:
-                value = json.loads(value)
-                value = np.array(value, self._dtypes[name]) if name in self._dtypes else value
-            item[name] = value
+                batch[name] = [self._decoded(name, value) for value in batch[name]]
+
+    def _decoded(self, name: str, text: str) -> Any:
+        value = json.loads(text)
+        return np.array(value, self._dtypes[name]) if name in self._dtypes else value
 
 
 class WithLabel:

@@ -21,16 +21,24 @@ from mpdata.process.generators import Generator, held_by
 from mpdata.process.locks import process_lock
 
 MASK = 2**64 - 1
+STEP, FIRST, SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB  # SplitMix64
 LONGEST_WAIT = 30  # Seconds after which another thread's read counts as stuck.
 
 
 def mix(purpose: str, seed: int, epoch: int, index: int) -> int:
     """64 well-mixed bits that depend on the arguments alone, on every platform."""
-    bits = (_key(purpose, seed, epoch) + index * 0x9E3779B97F4A7C15) & MASK
-    # The output step of SplitMix64.
-    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 & MASK
-    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB & MASK
+    bits = (_key(purpose, seed, epoch) + index * STEP) & MASK
+    bits = (bits ^ bits >> 30) * FIRST & MASK
+    bits = (bits ^ bits >> 27) * SECOND & MASK
     return bits ^ bits >> 31
+
+
+def mix_many(purpose: str, seed: int, epoch: int, indices: np.ndarray) -> np.ndarray:
+    """``mix`` of each index, as uint64."""
+    bits = indices.astype(np.uint64) * np.uint64(STEP) + np.uint64(_key(purpose, seed, epoch))
+    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(FIRST)
+    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(SECOND)
+    return bits ^ bits >> np.uint64(31)
 
 
 @functools.lru_cache(maxsize=256)
@@ -79,6 +87,12 @@ def draw() -> int:
     # Paddle's loader does not seed torch, so every worker of every pass would draw the same.
     worker = _paddle_worker()
     return number if worker is None else mix("paddle", int(worker.seed), worker.id, number)
+
+
+def draw_many(*shape: int) -> np.ndarray:
+    """What that many calls of ``draw`` give in a worker of torch's or in none, as uint64."""
+    numbers = torch.empty(shape, dtype=torch.int64, device="cpu")
+    return numbers.random_(generator=_scratch.generator).numpy().view(np.uint64)
 
 
 def _paddle_worker() -> Any:

@@ -1,10 +1,12 @@
 """Look inside datasets that wrap others, such as torch's ``Subset`` and ``ConcatDataset``."""
 
+import bisect
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from mpdata.process.walk import attributes
@@ -24,6 +26,51 @@ def leaves(dataset: object) -> list[Any]:
     if getattr(type(dataset), "__getitem__", None) in STOCK_GETTERS and members(dataset):
         return [leaf for member in members(dataset) for leaf in leaves(member)]
     return [dataset]
+
+
+def is_stock_wrapper(dataset: object) -> bool:
+    """Whether it is a ``Subset`` or ``ConcatDataset`` that fetches items with torch's own code."""
+    getters = (getattr(type(dataset), name, None) for name in ("__getitem__", "__getitems__"))
+    return tuple(getters) in ((STOCK_GETTERS[0], Subset.__getitems__), (STOCK_GETTERS[1], None))
+
+
+class Share(NamedTuple):
+    """The part of a batch that one dataset gives."""
+
+    dataset: Any
+    indices: Sequence[int]  # In that dataset.
+    rows: Sequence[int]  # In the batch.
+
+
+def shares(dataset: Any, indices: Any, rows: Sequence[int] | None = None) -> list[Share]:
+    """Follow a batch through torch's wrappers. It has no shares if an index is of no plain kind."""
+    if isinstance(indices, np.ndarray | torch.Tensor):
+        indices = indices.tolist()
+    if not isinstance(indices, list | tuple | range):
+        return []
+    if (kinds := set(map(type, indices))) != {int}:
+        if not kinds or not all(issubclass(kind, np.integer) for kind in kinds):
+            return []
+        indices = list(map(int, indices))
+    rows = range(len(indices)) if rows is None else rows
+    if not is_stock_wrapper(dataset):
+        return [Share(dataset, indices, rows)]
+    if min(indices) < 0 or max(indices) >= len(dataset):
+        return []
+    if isinstance(dataset, Subset):
+        inner = dataset.indices
+        is_array = isinstance(inner, np.ndarray | torch.Tensor)
+        chosen = inner[list(indices)] if is_array else [inner[index] for index in indices]
+        return shares(dataset.dataset, chosen, rows)
+    ends = dataset.cumulative_sizes
+    groups: dict[int, tuple[list[int], list[int]]] = {}
+    for index, row in zip(indices, rows, strict=True):
+        part = bisect.bisect_right(ends, index)
+        group = groups.get(part) or groups.setdefault(part, ([], []))
+        group[0].append(index - (part and ends[part - 1]))
+        group[1].append(row)
+    found = [shares(dataset.datasets[part], *group) for part, group in groups.items()]
+    return [share for each in found for share in each] if all(found) else []
 
 
 def per_item(dataset: object, values_of: Callable[[Any], np.ndarray]) -> np.ndarray:

@@ -15,11 +15,13 @@ from mpdata.datasets.base import LazyFileDataset, datasets_in
 from mpdata.datasets.read_ahead import ReadAhead, is_remote
 from mpdata.datasets.samplers.base import EpochSampler
 from mpdata.loader import position
+from mpdata.loader.buffers import Buffers
 from mpdata.loader.epochs import Notes, PassEpoch, samplers_in
 from mpdata.loader.iterator import LoaderIterator
 from mpdata.loader.position import Position, State, TrackedSampler
 from mpdata.loader.starting import starting
 from mpdata.loader.threads import ThreadPass, uses_threads
+from mpdata.loader.whole import WholeBatches
 from mpdata.loader.worker_setup import SetupAttribute, WorkerSetup
 from mpdata.process.epoch import PinnedEpochs
 from mpdata.process.private import PERSISTENT_ITERATOR, around_fetch
@@ -84,8 +86,7 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         with where.resuming():
             if self.num_workers == 0:
                 pinned, batches = PinnedEpochs(epochs, for_workers=False), self._start(order)
-                if reads_ahead:
-                    around_fetch(self.dataset, ReadAhead(self.dataset), batches)
+                self._speed_up(batches, reads_ahead)
                 return LoaderIterator(self, batches, where, pass_epoch, pinned)
             if is_threaded:
                 pinned, kept = (
@@ -128,9 +129,15 @@ class DataLoader(torch.utils.data.DataLoader[T]):
     def _start_for_thread(self, reads_ahead: bool, indices: Any) -> Any:
         """What one thread reads through. Starting it draws from none of the user's generators."""
         batches = self._start(indices, num_workers=0, timeout=0, generator=torch.Generator())
+        self._speed_up(batches, reads_ahead)
+        return batches
+
+    def _speed_up(self, batches: Any, reads_ahead: bool) -> None:
+        """Have an iterator with no workers fetch remote items together, or read whole batches."""
         if reads_ahead:
             around_fetch(self.dataset, ReadAhead(self.dataset), batches)
-        return batches
+        elif (whole := WholeBatches(self.dataset, self.collate_fn, Buffers().take)).is_possible:
+            around_fetch(self.dataset, whole, batches)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy starts workers of its own."""

@@ -20,6 +20,7 @@ from mpdata.loader.reseeding import Reseeder
 from mpdata.loader.sending import Sender
 from mpdata.loader.stacking import Stacker
 from mpdata.loader.watch import Watch
+from mpdata.loader.whole import WholeBatches
 from mpdata.process import private
 from mpdata.process.epoch import PinnedEpochs
 from mpdata.process.registry import protect
@@ -81,6 +82,10 @@ class WorkerSetup:
         gc.freeze()
         if self.worker_init_fn is not None:
             self.worker_init_fn(worker)
+        if self._sender is not None and not self.reads_ahead:
+            whole = WholeBatches(self.dataset, self.collate_fn, self._sender.take, self._send_whole)
+            if whole.is_possible:
+                private.around_fetch(self.dataset, whole)
         private.before_each_pass(self._begin_pass_in_worker)
 
     def _begin_pass_in_worker(self) -> None:
@@ -91,6 +96,10 @@ class WorkerSetup:
 
     def collate(self, items: Any) -> object:
         return self._worker_watch.message(items, self._collate_and_pack)
+
+    def _send_whole(self, batch: object) -> object:
+        assert self._sender is not None
+        return self._worker_watch.message(batch, self._sender.pack)
 
     def _collate_and_pack(self, items: Any) -> object:
         batch = self.collate_fn(items)

@@ -13,6 +13,7 @@ from mpdata.datasets.arrays.cutting import ROWS, Cutting
 from mpdata.datasets.arrays.headers import Header, index_files, key_names, probe
 from mpdata.datasets.arrays.reader import RowReader
 from mpdata.datasets.arrays.sources import find_files
+from mpdata.datasets.batches import Batch, Columns, OneByOne
 from mpdata.datasets.blocks import row_blocks
 from mpdata.datasets.builtin import BuiltinDataset
 from mpdata.datasets.columns import Classes, ItemColumns, Names, refuse, take
@@ -200,6 +201,29 @@ class ArrayDataset(BuiltinDataset):
         if self._mpdata_columns:
             self._mpdata_columns.add_to(item, self.records, file)
         return item
+
+    def _mpdata_batch_draws(self) -> tuple[str, ...]:
+        if self._mpdata_cutting.by_file or self._mpdata_cutting.patch or self._mpdata_copies.judged:
+            raise OneByOne
+        return ()
+
+    def _mpdata_read_batch(self, batch: Batch) -> Columns:
+        cutting, starts = self._mpdata_cutting, self.records.column("start")
+        files = starts.searchsorted(batch.indices, "right") - 1
+        firsts = ((batch.indices - starts[files]) * cutting.stride).tolist()
+        wanted: dict[int, list[tuple[int, int]]] = {}
+        if len(starts) == 1:
+            wanted[0] = list(enumerate(firsts))
+        else:
+            for at, (file, first) in enumerate(zip(files.tolist(), firsts, strict=True)):
+                wanted.setdefault(file, []).append((at, first))
+        columns: dict[str, Any] = {}
+        for file, places in wanted.items():
+            reader = self._mpdata_handles.get(file, self._open_rows, file)
+            reader.fill(columns, places, cutting.window, len(firsts), batch.empty)
+        if self._mpdata_columns:
+            self._mpdata_columns.add_to_batch(columns, self.records, files)
+        return columns
 
     def _mpdata_read(self, file: int, read: Callable[[RowReader], T]) -> T:
         """What ``read`` gives for the reader of a file, which may be a copy of the indexed one."""

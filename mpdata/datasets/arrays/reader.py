@@ -1,10 +1,13 @@
 """From one open file to items: numbers in native byte order, text, and dicts of those."""
 
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from mpdata.datasets.arrays.cutting import Cutting
+from mpdata.datasets.batches import OneByOne
 from mpdata.formats.arrays.boxes import plan_box
 from mpdata.formats.arrays.decoder import StoredArray
 from mpdata.formats.arrays.reader import ArrayReader
@@ -35,6 +38,37 @@ class RowReader(ArrayReader):
                 item[array.key] = _usable(self.checked().row(array, index))
         self._store.read_ranges(self._path, ranges, self._stamp, self._file)
         return item
+
+    def fill(
+        self,
+        columns: dict[str, np.ndarray],
+        places: list[tuple[int, int]],
+        window: int | None,
+        count: int,
+        empty: Callable[[Sequence[int], np.dtype], np.ndarray],
+    ) -> None:
+        """Read into the arrays of a batch of ``count`` items, and make those that it lacks.
+
+        Args:
+            places: For each item of this file, its position in the batch and its first row.
+        """
+        ranges = []
+        for array, row_shape, is_verbatim in self._arrays:
+            shape = (count, window, *row_shape) if window else (count, *row_shape)
+            if array.dtype.kind not in "biufc" or not math.prod(shape):
+                raise OneByOne
+            dtype = np.dtype(array.dtype.newbyteorder("=").name)
+            if (out := columns.get(array.key)) is None:
+                out = columns[array.key] = empty(shape, dtype)
+            if out.shape != shape or out.dtype != dtype:
+                raise OneByOne
+            if is_verbatim:
+                rows, start = out.reshape(count, -1), array.offset
+                size = rows[0].nbytes // (window or 1)
+                ranges += [(start + first * size, rows[at]) for at, first in places]
+            else:
+                self.checked().rows_into(array, out, places, window)
+        self._store.read_ranges(self._path, ranges, self._stamp, self._file)
 
     def cut_item(self, cutting: Cutting, index: int, bits: int) -> dict[str, Any]:
         """Any kind of item. ``item`` is quicker for a whole row."""

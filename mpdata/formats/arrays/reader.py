@@ -55,6 +55,17 @@ class ArrayReader:
         self._fill(array.stream, [(array.offset + index * values.nbytes, values)])
         return values
 
+    def rows_into(
+        self, array: StoredArray, out: np.ndarray, places: list[tuple[int, int]], window: int | None
+    ) -> None:
+        """For each ``(at, first)``, put that row, or the window that it begins, in ``out[at]``."""
+        rest = tuple(slice(0, size) for size in array.shape[1:])
+        for at, first in places:
+            if window:
+                out[at] = self.box(array, (slice(first, first + window), *rest), may_keep=True)
+            else:
+                out[at] = self.row(array, first)
+
     def box(self, array: StoredArray, box: Box, may_keep: bool = False) -> Any:
         """A part of an array, in the stored dtype. It need not be contiguous.
 
