@@ -36,7 +36,13 @@ class _Problem(NamedTuple):
 
 
 class Problem(_Problem):
-    """A bad or doubtful file or row. For a row, ``path`` is the list and ``line`` is set."""
+    """One bad or doubtful file, or one row of a list.
+
+    Attributes:
+        path: The file. For a row, it is the list that holds the row.
+        cause: What is wrong.
+        line: The row's line number in the list, or None for a file.
+    """
 
     __slots__ = ()
 
@@ -45,23 +51,59 @@ class Problem(_Problem):
 
 
 class MpdataError(Exception):
-    """The base of every error that mpdata raises. None shows the credentials in a URL."""
+    """The base class of every error that mpdata raises.
+
+    Passwords and query strings are removed from any URL in the message.
+
+    Args:
+        *args: The message, as for any exception.
+
+    Example:
+        >>> try:
+        ...     mpdata.ArrayDataset("missing.npy")
+        ... except mpdata.MpdataError as error:
+        ...     print(type(error).__name__)
+        RecordError
+    """
 
     def __init__(self, *args: object) -> None:
         super().__init__(*(without_secrets(a) if isinstance(a, str) else a for a in args))
 
 
 class ArgumentError(MpdataError, ValueError):
-    """An argument has a value that cannot work. The message names the argument."""
+    """An argument has a value that cannot work. The message names the argument.
+
+    It is also a ``ValueError``.
+
+    Example:
+        >>> try:
+        ...     mpdata.LazyFileDataset(seed=-1)
+        ... except mpdata.ArgumentError as error:
+        ...     print(error)
+        seed must be an int of at least 0, not -1.
+    """
 
 
 class RecordError(MpdataError, ValueError):
-    """Rows or files do not make a valid data set. The message names the first bad ones.
+    """Bad rows or files were found while a dataset was being constructed.
 
-    Attributes:
-        problems: The ``path``, ``cause`` and ``line`` of each bad file or list row that was found.
-        can_skip: Whether leaving those out would let the rest be read.
-        needs: An argument that would settle it, if one is known.
+    The message names the first few, and ``problems`` has them all. It is also a ``ValueError``.
+    Each argument after the message is kept as an attribute of the same name.
+
+    Args:
+        message: What is wrong, and how to fix it.
+        problems: The ``path``, ``cause`` and ``line`` of each bad file or list row.
+        can_skip: Whether the rest of the data could be read if those were left out.
+        needs: An argument of the dataset that would solve the problem, if one is known.
+
+    Example:
+        >>> np.save("good.npy", np.arange(3))
+        >>> open("empty.npy", "w").close()
+        >>> try:
+        ...     mpdata.ArrayDataset(["good.npy", "empty.npy"])
+        ... except mpdata.RecordError as error:
+        ...     print([problem.path for problem in error.problems])
+        ['...empty.npy']
     """
 
     def __init__(
@@ -76,11 +118,23 @@ class RecordError(MpdataError, ValueError):
 
 
 class ReadError(MpdataError, OSError):
-    """A file cannot be read. The message names the file and, for an item, its index.
+    """A file is missing, damaged or changed at the moment that it is read.
 
-    Attributes:
-        path: The file.
-        reason: What is wrong with it, without its name.
+    The message names the file and, if an item was being read, its index. It is also an ``OSError``.
+    Each argument after the message is kept as an attribute of the same name.
+
+    Args:
+        message: The whole message.
+        path: The file that could not be read.
+        reason: What is wrong with the file, without its name. The default is the message.
+
+    Example:
+        >>> dataset = mpdata.LazyFileDataset(["missing.npy"])
+        >>> try:
+        ...     dataset.handle(0)
+        ... except mpdata.ReadError as error:
+        ...     print(error)
+        Cannot read ...missing.npy: ...
     """
 
     def __init__(self, message: str, path: str | None = None, reason: str = "") -> None:
@@ -90,7 +144,18 @@ class ReadError(MpdataError, OSError):
 
 
 class TransferError(MpdataError):
-    """A value cannot go to another process. The message gives its attribute path."""
+    """A value cannot be sent to a worker, or back from one. The message says which value.
+
+    Example:
+        >>> import pickle
+        >>> dataset = mpdata.LazyFileDataset()
+        >>> dataset.rows = (row for row in range(3))  # a generator cannot be copied
+        >>> try:
+        ...     pickle.dumps(dataset)
+        ... except mpdata.TransferError as error:
+        ...     print("dataset.rows" in str(error))
+        True
+    """
 
 
 def unreadable(path: str, cause: object) -> ReadError:

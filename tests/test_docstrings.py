@@ -2,45 +2,83 @@
 
 import doctest
 import inspect
+import re
 
 import numpy as np
 import pytest
 import torch
 
 import mpdata
+from mpdata.diagnose.faults import CheckReport
+from mpdata.report.scan.result import ScanReport
 
 # These docstrings are still to be completed. Remove a name once its tests pass.
-UNFINISHED = {"pad_collate"}
-
-
-def cases(names):
-    unfinished = pytest.mark.xfail(reason="the docstring is unfinished")
-    return [pytest.param(name, marks=unfinished if name in UNFINISHED else ()) for name in names]
+UNFINISHED = {
+    *("AudioChunkDataset", "AudioChunkDataset.from_folder", "AudioChunkDataset.read"),
+    *("AudioChunkDataset.set_chunk_length", "mu_law_decode", "mu_law_encode", "pad_collate"),
+    *("Augment", "ImageListDataset", "ImageListDataset.from_folder"),
+    *("ImageListDataset.camid_map", "ImageListDataset.pid_map"),
+    *("check", "CheckReport", "CheckReport.ok"),
+}
+# Only Lightning and Accelerate read these, and the reference leaves them out.
+FOR_TRAINERS = {"EpochSampler.sampler", "EpochSampler.drop_last"}
+RESULTS = (CheckReport, ScanReport)  # Users get these from a function, and never construct them.
 
 
 def public_members(cls):
     """The methods and properties that mpdata gives a class, by the class that defines each."""
     for owner in (base for base in cls.__mro__ if base.__module__.startswith("mpdata.")):
         for name, value in vars(owner).items():
-            if not name.startswith("_") and hasattr(value, "__get__"):
+            is_field = name in inspect.get_annotations(owner)
+            if not name.startswith("_") and hasattr(value, "__get__") and not is_field:
                 yield f"{owner.__name__}.{name}", getattr(value, "__func__", value)
 
 
-PUBLIC = {name: getattr(mpdata, name) for name in mpdata.__all__}
-for cls in filter(inspect.isclass, list(PUBLIC.values())):
-    PUBLIC.update(public_members(cls))
+def public_objects():
+    found = {name: getattr(mpdata, name) for name in mpdata.__all__}
+    found.update({cls.__name__: cls for cls in RESULTS})
+    for cls in filter(inspect.isclass, list(found.values())):
+        found.update(public_members(cls))
+    return {name: value for name, value in found.items() if name not in FOR_TRAINERS}
 
 
-def examples(name):
-    names = {"__name__": "__main__", "mpdata": mpdata, "np": np, "torch": torch}
-    return doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__ or "", names, name, None, 0)
+PUBLIC = public_objects()
+UNFINISHED_MARK = pytest.mark.xfail(reason="the docstring is unfinished")
+CASES = [pytest.param(name, marks=UNFINISHED_MARK if name in UNFINISHED else ()) for name in PUBLIC]
 
 
-@pytest.mark.parametrize("name", cases(name for name in PUBLIC if examples(name).examples))
-def test_example_runs_in_an_empty_folder(name, tmp_path, monkeypatch):
+def sections(value):
+    """The text under each heading of a docstring, such as ``Args``."""
+    parts = re.split(r"^(\w+):$", inspect.cleandoc(value.__doc__ or ""), flags=re.M)
+    return dict(zip(parts[1::2], parts[2::2], strict=True))
+
+
+def parameters(value):
+    """The names in the source. ``inspect.signature`` would give the loader all of torch's."""
+    function = vars(value).get("__init__") if inspect.isclass(value) else value
+    if not inspect.isfunction(function) or value in RESULTS:
+        return set()
+    found = inspect.getargs(inspect.unwrap(function).__code__)
+    return {*found.args, found.varargs, found.varkw} - {"self", "cls", None}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_docstring_has_its_arguments_and_result(name):
+    value = PUBLIC[name]
+    found = sections(value)
+    documented = re.findall(r"^    \**(\w+): ", found.get("Args", ""), re.M)
+    assert sorted(documented) == sorted(parameters(value))
+    if inspect.isfunction(value) and value.__annotations__["return"] not in (None, "None"):
+        assert "Returns" in found
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_docstring_has_an_example_that_runs_in_an_empty_folder(name, tmp_path, monkeypatch):
+    assert ">>> " in sections(PUBLIC[name]).get("Example", "")
     monkeypatch.chdir(tmp_path)
-    report = []
+    names = {"__name__": "__main__", "mpdata": mpdata, "np": np, "torch": torch}
+    example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, names, name, None, 0)
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE | doctest.FAIL_FAST
-    runner = doctest.DocTestRunner(verbose=False, optionflags=flags)
-    if runner.run(examples(name), out=report.append).failed:
+    runner, report = doctest.DocTestRunner(verbose=False, optionflags=flags), []
+    if runner.run(example, out=report.append).failed:
         pytest.fail("".join(report), pytrace=False)

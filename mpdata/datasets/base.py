@@ -52,16 +52,34 @@ def _default(make: Callable[[], Any]) -> Any:
 
 
 class LazyFileDataset(Dataset[Any]):
-    """A dataset that keeps paths, and opens each file in the process that reads it.
+    """A base class for datasets that read files. Each worker opens the files for itself.
 
-    A subclass must implement ``__getitem__``, and ``__len__`` unless there is one item per path.
-    It may be defined anywhere, and may hold lambdas, dot-dicts and open read-only files. It need
-    not call ``super().__init__()``.
+    Subclasses must implement ``__getitem__``, and call ``self.handle(...)`` there to get an open
+    file. They must also implement ``__len__``, unless there is one item for each path.
+
+    A subclass may be defined anywhere, even in a notebook or a function. It may hold lambdas,
+    dot-dicts and open read-only files, and it does not have to call ``super().__init__()``.
 
     Args:
-        paths: One path or an iterable of them. Nothing is opened yet.
-        seed: Makes ``rng(index)`` depend on the seed, the epoch and the index alone.
-        storage_options: Passed to fsspec for URLs, such as credentials or an endpoint.
+        paths: One path or an iterable of paths. No file is opened yet.
+        seed: Makes ``rng(index)`` depend only on the seed, the epoch and the index.
+        storage_options: Options for fsspec when the paths are URLs, such as credentials.
+
+    Attributes:
+        paths: The absolute paths, as a read-only sequence.
+
+    Raises:
+        ArgumentError: ``paths`` holds something that is not a path, or ``seed`` is not an int of 0
+            or more.
+
+    Example:
+        >>> class Sums(mpdata.LazyFileDataset):
+        ...     def __getitem__(self, index):
+        ...         return int(self.handle(index).sum())
+        >>> np.save("a.npy", [1, 2])
+        >>> np.save("b.npy", [3, 4])
+        >>> list(mpdata.DataLoader(Sums(["a.npy", "b.npy"]), batch_size=2))
+        [tensor([3, 7])]
     """
 
     paths: Sequence[str] = _default(tuple)
@@ -115,11 +133,26 @@ class LazyFileDataset(Dataset[Any]):
         return unsized or len(self) > 0
 
     def handle(self, key: SupportsIndex | AnyPath = 0) -> Any:
-        """This process's open handle for an index into ``paths``, or for a path.
+        """Get a file that is open in this process. It is opened on first use, and never pickled.
 
-        It is opened on first use and never pickled. Call this for each item rather than keep the
-        result; one that you do hold stays valid until ``close()`` or a fork. Seek before you
-        read, since a handle may be new or used.
+        Call this for each item instead of keeping the result. A handle that you do keep stays
+        valid until ``close()`` or a fork. Seek before you read, because an earlier item may have
+        moved the file's position.
+
+        Args:
+            key: An index into ``paths``, or any path.
+
+        Returns:
+            What ``open_file`` returned for that file, such as an ``h5py.File``.
+
+        Raises:
+            ReadError: The file is missing or unreadable, or it changed while it was open.
+
+        Example:
+            >>> np.savez("data.npz", x=[1, 2, 3])
+            >>> dataset = mpdata.LazyFileDataset("data.npz")
+            >>> dataset.handle(0)["x"]
+            array([1, 2, 3])
         """
         if isinstance(key, str | os.PathLike):
             path, where = os.fspath(key), ""
@@ -142,18 +175,47 @@ class LazyFileDataset(Dataset[Any]):
         return self.open_file(join(self._mpdata_folder, path))
 
     def open_file(self, path: str) -> Any:
-        """Open one file for reading. Override this to choose how.
+        """Open one file for reading. ``handle`` calls this, so override it to choose how.
 
-        The default goes by suffix: HDF5, npz, npy (mapped), zip, tar, audio, LMDB or SQLite.
-        Anything else is opened as a binary file.
+        By default, the suffix decides. HDF5, npz, zip, tar, audio, LMDB and SQLite files are opened
+        with their usual libraries, and an npy file is memory-mapped. Any other file is opened in
+        binary mode.
+
+        Args:
+            path: The file's absolute path or URL.
+
+        Returns:
+            The open file. An override may return any object.
+
+        Example:
+            >>> class Tables(mpdata.LazyFileDataset):
+            ...     def open_file(self, path):
+            ...         return np.loadtxt(path)
+            >>> np.savetxt("table.txt", [1, 2, 3])
+            >>> Tables("table.txt").handle(0)
+            array([1., 2., 3.])
         """
         return open_handle(self._mpdata_storage.of(path), path)
 
     def rng(self, index: SupportsIndex) -> np.random.Generator:
-        """A random generator for one item.
+        """Make a random generator for one item, to use for crops and augmentation.
 
-        Without a seed it follows ``torch.manual_seed`` and differs by call, worker and epoch.
-        With one it depends on the seed, the epoch and the index alone.
+        If the dataset has a ``seed``, the numbers depend only on the seed, the epoch and the index,
+        whatever the number of workers. Otherwise they follow ``torch.manual_seed``, and differ for
+        each call, worker and epoch.
+
+        Args:
+            index: The item's index.
+
+        Returns:
+            A new numpy generator.
+
+        Example:
+            >>> dataset = mpdata.LazyFileDataset(seed=0)
+            >>> dataset.rng(5).random() == dataset.rng(5).random()
+            True
+            >>> dataset.rng(5).random() == dataset.rng(6).random()
+            False
         """
         index = operator.index(index)
         return np.random.default_rng(
@@ -167,9 +229,23 @@ class LazyFileDataset(Dataset[Any]):
         return seeds.mix(purpose, self._mpdata_seed, self._mpdata_epoch.get(), index)
 
     def set_epoch(self, epoch: int) -> None:
-        """Set the epoch that ``rng`` depends on, here and in running workers.
+        """Set the epoch, so that a dataset with a ``seed`` draws new random numbers.
 
-        It also calls ``set_epoch`` on the mpdata datasets that this one holds.
+        The epoch also reaches running workers, and any mpdata datasets that this one holds.
+        ``mpdata.DataLoader`` advances it for you until you call this yourself.
+
+        Args:
+            epoch: The number of the epoch, from 0.
+
+        Raises:
+            ArgumentError: ``epoch`` is negative or not an int.
+
+        Example:
+            >>> dataset = mpdata.LazyFileDataset(seed=0)
+            >>> first = dataset.rng(5).random()
+            >>> dataset.set_epoch(1)
+            >>> dataset.rng(5).random() == first
+            False
         """
         if type(epoch) is not int or epoch < 0:
             epoch = whole_number("epoch", epoch, minimum=0)
@@ -179,7 +255,19 @@ class LazyFileDataset(Dataset[Any]):
             set_epochs(datasets_in(self)[1:], epoch)
 
     def close(self) -> None:
-        """Close this process's handles, those of ``lazy`` attributes too. The next read reopens."""
+        """Close the files that this process has open, including those of ``lazy`` attributes.
+
+        The dataset stays usable, and the next read opens its file again. A ``with`` block on the
+        dataset calls this when it ends.
+
+        Example:
+            >>> np.arange(3).tofile("data.bin")
+            >>> dataset = mpdata.LazyFileDataset("data.bin")
+            >>> file = dataset.handle(0)
+            >>> dataset.close()
+            >>> file.closed, dataset.handle(0).closed
+            (True, False)
+        """
         self._mpdata_handles.close()
         close_lazy_handles(self)
 

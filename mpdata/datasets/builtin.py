@@ -85,21 +85,57 @@ class BuiltinDataset(LazyFileDataset):
 
     @WithLabel
     def classes(self) -> list[Any] | None:
-        """The names of the classes. An item's ``label`` is a position in this list."""
+        """The list of class names. An item's ``label`` is an index into it.
+
+        A dataset has this attribute only if it was made with ``label=`` or ``from_folder``, and its
+        labels are names or you passed ``classes=``.
+
+        Example:
+            >>> np.save("a.npy", np.zeros(2))
+            >>> np.save("b.npy", np.zeros(3))
+            >>> dataset = mpdata.ArrayDataset([("a.npy", "dog"), ("b.npy", "cat")], label="label")
+            >>> dataset.classes
+            ['cat', 'dog']
+        """
         return self._mpdata_columns and self._mpdata_columns.classes  # type: ignore[return-value]
 
     @WithLabel
     def targets(self) -> np.ndarray:
-        """Each item's label, found without reading any file."""
+        """An array of every item's label. No file is read.
+
+        A dataset has this attribute only if it was made with ``label=`` or ``from_folder``.
+
+        Example:
+            >>> np.save("a.npy", np.zeros(2))
+            >>> np.save("b.npy", np.zeros(3))
+            >>> dataset = mpdata.ArrayDataset([("a.npy", "dog"), ("b.npy", "cat")], label="label")
+            >>> dataset.targets
+            array([1, 1, 0, 0, 0])
+        """
         return self._mpdata_by_item(self.records.column(LABEL))
 
     def select(self: Self, rows: Any) -> Self:
-        """A dataset of the same class over some of ``records``. No file is read.
-
-        Ids and ``classes`` stay as they are.
+        """Make a dataset of some of the rows of ``records``, such as one fold. No file is read.
 
         Args:
-            rows: A mask, such as ``dataset.records.column("fold") != 1``, or indices.
+            rows: A boolean mask over ``records``, or indices into it. Comparing a column with a
+                value gives such a mask.
+
+        Returns:
+            A dataset of the same class, with the same ids and ``classes``.
+
+        Raises:
+            ArgumentError: ``rows`` selects nothing, is out of range, or is a mask of the wrong
+                length or type.
+
+        Example:
+            >>> np.save("a.npy", np.zeros(2))
+            >>> np.save("b.npy", np.zeros(3))
+            >>> rows = [{"path": "a.npy", "fold": 1}, {"path": "b.npy", "fold": 2}]
+            >>> dataset = mpdata.ArrayDataset(rows, fields=["fold"])
+            >>> train = dataset.select(dataset.records.column("fold") != 1)
+            >>> len(dataset), len(train)
+            (5, 3)
         """
         chosen = selected(rows, len(self.records))
         for name, value in vars(self).items():

@@ -16,11 +16,33 @@ SCALARS = (bool, int, float, str, bytes, type(None))
 
 
 def to_plain(value: Any) -> Any:
-    """Tensors and arrays of any device or framework, nested anywhere, as plain Python values.
+    """Convert tensors and arrays to plain Python values, which JSON or msgpack can write.
 
-    One with no dimensions becomes a number, and any other a list. Mappings, dataclasses and
-    namespaces become dicts, tuples stay tuples, other collections become lists, paths become
-    str, and a complex number becomes ``[real, imaginary]``. Anything else is left as it is.
+    They may be on any device, come from any framework, and be nested at any depth.
+
+    | Value | Becomes |
+    |---|---|
+    | A tensor or array | A list, or a number if it has no dimensions |
+    | A mapping, dataclass, namespace or DataFrame | A dict |
+    | A tuple | A tuple |
+    | Any other collection | A list |
+    | A path | A str |
+    | A complex number | ``[real, imaginary]`` |
+    | Anything else | The same object |
+
+    Args:
+        value: What to convert, such as a dict of metrics. It is not changed.
+
+    Returns:
+        The converted value.
+
+    Raises:
+        ArgumentError: The value contains itself or is nested too deeply, or a dict's key has no
+            plain form that differs from the other keys.
+
+    Example:
+        >>> mpdata.to_plain({"loss": torch.tensor(0.5), "counts": np.array([1, 2])})
+        {'loss': 0.5, 'counts': [1, 2]}
     """
     try:
         return _plain(value)

@@ -37,17 +37,37 @@ DATA_PIPES = tuple(
 class DataLoader(torch.utils.data.DataLoader[T]):
     """A drop-in replacement for ``torch.utils.data.DataLoader``, with the same batches.
 
-    Any dataset gets the guarantees of ``worker_safe``, and so do ``collate_fn`` and
-    ``worker_init_fn``. A script needs no main guard. Batches travel in shared buffers that are
-    used again, but never while you hold the batch or any view of it.
+    Change the import and leave the dataset as it is. Open files, lambdas and classes defined in a
+    notebook then work with ``num_workers > 0``, as with ``worker_safe``. That covers ``collate_fn``
+    and ``worker_init_fn`` too, and a script needs no ``if __name__ == "__main__":`` guard.
+
+    Batches come back from the workers in shared buffers. A buffer is never reused while you hold
+    its batch or any view of it.
 
     Args:
-        *args: The arguments of torch's loader, by position or by name.
-        auto_epoch: Run pass ``n`` as epoch ``n`` of the mpdata datasets and the samplers. Once you
-            call ``set_epoch`` on one of them, they all follow that. False sets no epoch at all.
-        reseed: Seed the random generators that the dataset holds, anew for each worker and epoch.
-        worker_method: ``"thread"`` makes the workers threads, which start at once and pickle
-            nothing. The dataset, its transform and ``collate_fn`` must be safe in threads.
+        *args: The positional arguments of torch's loader, such as ``dataset`` and ``batch_size``.
+        auto_epoch: Whether to call ``set_epoch(n)`` on mpdata's datasets and on the samplers for
+            pass ``n``. Once you call ``set_epoch`` on one of them yourself, they all follow your
+            calls. With False, the loader sets no epoch at all.
+        reseed: Whether to reseed the random generators that the dataset holds, for each worker and
+            epoch. Otherwise each worker starts from a copy of them, and repeats the same draws.
+        worker_method: ``"process"``, or ``"thread"`` for workers that start at once and pickle
+            nothing. With threads, the dataset, its transform and ``collate_fn`` must be
+            thread-safe.
+        **kwargs: The keyword arguments of torch's loader, such as ``shuffle`` and ``num_workers``.
+
+    Raises:
+        ArgumentError: ``worker_method`` is unknown. Or it is ``"thread"``, and you also passed an
+            iterable dataset, ``worker_init_fn``, ``multiprocessing_context`` or ``reseed=True``.
+        TransferError: During a pass, a value cannot be sent to a worker or back from one.
+
+    Example:
+        >>> numbers = [1, 2, 3, 4, 5, 6]
+        >>> loader = mpdata.DataLoader(
+        ...     numbers, batch_size=2, num_workers=2, collate_fn=lambda items: sum(items)
+        ... )
+        >>> list(loader)
+        [3, 7, 11]
     """
 
     auto_epoch = True  # The defaults serve a loader that release 0.1 pickled.
@@ -145,14 +165,44 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         return {**vars(self), **dict.fromkeys(workers)}
 
     def state_dict(self) -> dict[str, Any]:
-        """How far the current pass has got, for a checkpoint. It follows torchdata's protocol."""
+        """Record how far the current pass has got, for a checkpoint.
+
+        It follows the protocol of torchdata's ``StatefulDataLoader``.
+
+        Returns:
+            A dict to save with ``torch.save``, and to pass to ``load_state_dict`` later.
+
+        Example:
+            >>> loader = mpdata.DataLoader(range(6), batch_size=2)
+            >>> for batch in loader:
+            ...     torch.save({"loader": loader.state_dict()}, "checkpoint.pt")
+        """
         length = None
         with contextlib.suppress(TypeError, NotImplementedError):  # a sampler need have none
             length = len(self._top_sampler())
         return dict(self._loaded or (self._position or Position(0, [])).state(length))
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Have the next pass go on from a saved one, with any number of workers."""
+        """Make the next pass continue from a checkpoint. The number of workers may differ.
+
+        With an iterable dataset or ``in_order=False``, the saved epoch starts over, with a warning.
+
+        Args:
+            state_dict: What ``state_dict()`` returned.
+
+        Raises:
+            ArgumentError: The dict did not come from ``state_dict()``, or needs a newer mpdata.
+
+        Example:
+            >>> loader = mpdata.DataLoader(range(6), batch_size=2)
+            >>> batches = iter(loader)
+            >>> next(batches)
+            tensor([0, 1])
+            >>> resumed = mpdata.DataLoader(range(6), batch_size=2)
+            >>> resumed.load_state_dict(loader.state_dict())
+            >>> list(resumed)
+            [tensor([2, 3]), tensor([4, 5])]
+        """
         self._loaded = saved = position.checked_state(state_dict)
         if self.auto_epoch:
             pass_epoch = PassEpoch([], samplers_in(self), self._notes)

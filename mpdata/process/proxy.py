@@ -10,15 +10,32 @@ from mpdata.process.registry import protect
 
 
 def lazy(opener: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """A picklable stand-in for ``opener(*args, **kwargs)``, opened in each process that uses it.
+    """Open a file or connection on first use, separately in each process and thread.
 
-    Attributes, indexing, ``len``, ``in``, iteration, calls and ``with`` go to the real handle.
-    ``close()`` closes this process's; the next use opens it again. The opener may run many times,
-    so it should only read.
+    Write ``lazy(opener, *args)`` where you would write ``opener(*args)``, as in
+    ``self.db = mpdata.lazy(lmdb.open, path, readonly=True, lock=False)``. The opener may run many
+    times, so it should open things for reading only.
 
-    Example::
+    Args:
+        opener: The function or class that opens the handle.
+        *args: The opener's positional arguments.
+        **kwargs: The opener's keyword arguments.
 
-        self.db = mpdata.lazy(lmdb.open, path, readonly=True, lock=False)
+    Returns:
+        A picklable stand-in for the handle. It forwards attributes, indexing, ``len``, ``in``,
+        iteration, calls and ``with``. Its ``close()`` closes the handle in this process, and the
+        next use opens it again.
+
+    Raises:
+        ArgumentError: ``opener`` is not callable.
+        ReadError: The opener fails. This is raised on first use, and not by ``lazy`` itself.
+
+    Example:
+        >>> np.savez("data.npz", x=[1, 2, 3])
+        >>> file = mpdata.lazy(np.load, "data.npz")  # nothing is opened yet
+        >>> file["x"]
+        array([1, 2, 3])
+        >>> file.close()
     """
     if not callable(opener):
         raise ArgumentError(

@@ -12,11 +12,35 @@ T = TypeVar("T")
 
 
 def worker_safe(dataset_or_class: T) -> T:
-    """Make a dataset, or every instance of a class, work in workers. Returns its argument.
+    """Make an existing dataset work in workers, without changing its base class.
 
-    Open read-only handles that it holds, nested ones too, are opened again in each worker. Its
-    class may be defined in a notebook or a function, and it may hold lambdas and dot-dicts.
-    ``pickle``, ``deepcopy`` and ``torch.save`` work on it.
+    Use it when you cannot use ``mpdata.DataLoader``, which does the same for any dataset. Each
+    worker reopens the read-only files that the dataset holds, including nested ones. The class may
+    be defined in a notebook or a function, and may hold lambdas and dot-dicts. ``pickle``,
+    ``deepcopy`` and ``torch.save`` work on the dataset too.
+
+    Args:
+        dataset_or_class: A dataset, or a dataset's class. As a class decorator, it covers every
+            instance.
+
+    Returns:
+        The same object or class.
+
+    Raises:
+        ArgumentError: The argument is a built-in value, such as a list or a dict.
+
+    Example:
+        >>> @mpdata.worker_safe
+        ... class Rows(torch.utils.data.Dataset):
+        ...     def __init__(self, path):
+        ...         self.file = np.load(path)
+        ...     def __len__(self):
+        ...         return len(self.file["x"])
+        ...     def __getitem__(self, index):
+        ...         return self.file["x"][index]
+        >>> np.savez("data.npz", x=[1, 2, 3, 4])
+        >>> list(torch.utils.data.DataLoader(Rows("data.npz"), batch_size=2, num_workers=2))
+        [tensor([1, 2]), tensor([3, 4])]
     """
     target: Any = dataset_or_class
     cls: Any = target if isinstance(target, type) else type(target)

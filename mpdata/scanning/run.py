@@ -37,19 +37,35 @@ def scan(
     progress: bool = True,
     storage_options: Mapping[str, object] | None = None,
 ) -> ScanReport:
-    """Decode every clip and image in full. A bad file goes into the report, and does not raise.
+    """Decode every clip and image in full, to find the bad files before training does.
+
+    A bad file does not raise an error. It is listed in the report.
 
     Args:
-        data: A folder, glob, file, zip of images, npz or HDF5 file of clips, list file, or several
-            of these. Or a dataset, also inside a ``Subset``, ``ConcatDataset`` or ``DataLoader``.
-            A built-in one has its files read, with its own settings, and any other its items.
-        root: The folder or zip in which a list's paths start.
-        workers: The threads that decode. By default one for each core, up to 8.
-        progress: Show a bar on standard error once the scan has taken a while.
-        storage_options: Passed to fsspec for URLs, such as credentials or an endpoint.
+        data: A folder, a glob, a file, a zip of images, an npz or HDF5 file of clips, a list file,
+            or several of these. It may also be a dataset, even inside a ``Subset``,
+            ``ConcatDataset`` or ``DataLoader``. A built-in dataset's files are decoded with its own
+            settings. For any other dataset, every item is read.
+        root: The folder or zip that the paths in a list file start from.
+        workers: The number of threads that decode. The default is one for each core, up to 8.
+        progress: Whether to show a progress bar on standard error if the scan takes a while.
+        storage_options: Options for fsspec when the paths are URLs, such as credentials.
 
     Returns:
-        A report with ``ok``, ``errors``, ``warnings``, ``to_dict()`` and ``save_html(path)``.
+        A report with ``ok``, ``errors``, ``warnings``, ``to_dict()`` and ``save_html(path)``. Print
+        it to see a summary.
+
+    Raises:
+        ArgumentError: ``data`` cannot be scanned, as with an iterable dataset. Or ``root`` was
+            given with a dataset, or ``workers`` is not between 1 and 128.
+
+    Example:
+        >>> from PIL import Image
+        >>> Image.new("RGB", (8, 8)).save("good.jpg")
+        >>> open("empty.jpg", "w").close()
+        >>> report = mpdata.scan(".")
+        >>> report.ok, [problem.path for problem in report.errors]
+        (False, ['...empty.jpg'])
     """
     if workers is None:
         workers = min(DEFAULT_WORKERS, os.cpu_count() or 1)

@@ -30,25 +30,50 @@ PIXEL_OPTIONS = ("size", "crop", "mean", "std")
 
 
 class ReidSplits:
-    """Three image datasets, checked at construction for what would spoil an evaluation.
+    """The training, query and gallery sets of a re-identification task.
 
-    Printing it gives a summary table, and ``+`` joins two with separate ids.
+    Each set is an ``ImageListDataset``. The constructor warns of mistakes that would spoil an
+    evaluation, such as a file in both the training and the test set. Print the splits to see a
+    summary table, and use ``+`` to join two data sets while keeping their ids apart.
 
     Args:
-        train: Rows, a DataFrame or a list file, as for ``ImageListDataset``.
-        query: The same. It shares its pids with ``gallery``.
-        gallery: The same.
-        transform: For the training images.
-        eval_transform: For the query and gallery images.
-        augment: For the training images. Its ``scale`` takes the place of ``crop`` there.
-        relabel: Map the training pids to 0..N-1.
-        dataset_class: A subclass of ``ImageListDataset`` to make the three from.
-        **options: Other arguments of ``ImageListDataset``, for all three.
+        train: The training images, as ``(path, pid, camid)`` rows, a DataFrame or a list file.
+        query: The images to search for, in the same form. Their pids are those of ``gallery``.
+        gallery: The images to search among, in the same form.
+        transform: The transform of the training images.
+        eval_transform: The transform of the query and gallery images.
+        augment: Random changes to the training images. If it has a ``scale``, that replaces
+            ``crop`` for the training set.
+        relabel: Whether to renumber the training pids from 0 to N - 1.
+        dataset_class: A subclass of ``ImageListDataset`` to use for the three sets.
+        **options: Other arguments of ``ImageListDataset``, such as ``root`` and ``size``. They
+            apply to all three sets.
 
     Attributes:
         train: The training set.
-        query: The images to look for.
-        gallery: The images to look among.
+        query: The query set.
+        gallery: The gallery set.
+
+    Raises:
+        ArgumentError: An argument is invalid.
+        RecordError: Rows or files are invalid, or no query has its pid in the gallery under
+            another camera.
+
+    Example:
+        >>> from PIL import Image
+        >>> for name in "abcd":
+        ...     Image.new("RGB", (32, 64)).save(f"{name}.jpg")
+        >>> splits = mpdata.ReidSplits(
+        ...     train=[("a.jpg", 7, 0), ("b.jpg", 9, 1)],
+        ...     query=[("c.jpg", 3, 0)],
+        ...     gallery=[("d.jpg", 3, 1)],
+        ...     size=(64, 32),
+        ... )
+        >>> print(splits)
+        split         images  identities  cameras
+        train              2           2        2
+        query              1           1        1
+        gallery            1           1        1
     """
 
     def __init__(
@@ -113,15 +138,36 @@ class ReidSplits:
         include_val: bool = True,
         **options: Any,
     ) -> ReidSplits:
-        """Read Market-1501, DukeMTMC-reID, CUHK03-NP, VeRi-776, MSMT17 or a folder per identity.
+        """Read a well-known data set, or one that has a folder for each identity.
+
+        It knows the layouts of Market-1501, DukeMTMC-reID, CUHK03-NP, VeRi-776 and MSMT17.
 
         Args:
-            root: A folder or zip file with the data set somewhere in it.
-            subfolder: Look only here, such as ``"labeled"`` for CUHK03-NP.
-            test_fraction: The share of identities to test on, if the data has no split.
-            split_seed: Chooses those identities.
-            include_val: Train on MSMT17's ``val`` too. torchreid's default leaves it out.
-            **options: As for ``ReidSplits``.
+            root: A folder or zip file. The data set may be at any depth inside it.
+            subfolder: Look only in folders of this name, such as ``"labeled"`` for CUHK03-NP.
+            test_fraction: The share of identities to keep for testing, if the data has no split.
+            split_seed: The seed that chooses those identities.
+            include_val: Whether to train on MSMT17's ``val`` list too. torchreid leaves it out by
+                default.
+            **options: Other arguments of ``ReidSplits``, such as ``size`` and ``augment``.
+
+        Returns:
+            The three sets.
+
+        Raises:
+            ArgumentError: An argument is invalid.
+            RecordError: The layout is not recognised, a part of it is missing, or files are bad.
+
+        Example:
+            >>> from pathlib import Path
+            >>> from PIL import Image
+            >>> for person in range(4):
+            ...     Path(f"people/{person}").mkdir(parents=True)
+            ...     for view in range(3):
+            ...         Image.new("RGB", (32, 64)).save(f"people/{person}/{view}.jpg")
+            >>> splits = mpdata.ReidSplits.from_folder("people", size=(64, 32))
+            >>> len(splits.train), len(splits.query), len(splits.gallery)
+            (6, 2, 4)
         """
         storage = Storage(options=options.get("storage_options"))
         place, rows = reid_layouts.find(
@@ -144,7 +190,7 @@ class ReidSplits:
         )
 
     def __add__(self, other: ReidSplits) -> ReidSplits:
-        """Both data sets, with pids and cameras kept apart, and the left one's random changes."""
+        """Join two data sets, keeping their ids apart. The left one's transforms and seed apply."""
         if not isinstance(other, ReidSplits):
             return NotImplemented
         left, right = self._sets(), other._sets()

@@ -11,21 +11,35 @@ ColumnNames = list[str] | dict[str, str | None]
 
 
 class ListFile(os.PathLike[str]):
-    """A list file whose columns or encoding are stated. It stands wherever a list's path does.
+    """The path of a list file, together with its columns or its encoding.
+
+    mpdata usually detects both. When it cannot, pass a ``ListFile`` in place of the plain path.
+
+    A column's role is what the dataset uses it for. The roles for audio are ``path``, ``id``,
+    ``speaker``, ``text``, ``normalized_text``, ``text_path``, ``start_sample``, ``end_sample``, and
+    in seconds ``start``, ``end`` and ``duration``. The roles for images are ``path``, ``pid``,
+    ``camid`` and ``dsetid``.
 
     Args:
-        path: The file, whatever its suffix.
-        columns: For a file with no header, the names of its columns in order, as a header would
-            give them. For a file with a header, a dict from role to the file's own name, or to
-            ``None`` if no column has that role. Other roles are still found by name. Audio has
-            ``path``, ``id``, ``speaker``, ``text``, ``normalized_text``, ``text_path``, ``start``,
-            ``end`` and ``duration`` in seconds, and ``start_sample`` and ``end_sample``. Images
-            have ``path``, ``pid``, ``camid`` and ``dsetid``.
-        encoding: A Python codec, such as ``"gbk"``. It also applies to the files that belong to
-            the list, such as Kaldi's ``text``. By default it is detected.
+        path: The list file. Its suffix does not matter.
+        columns: If the file has no header, a list of its columns' names, in order. If it has one, a
+            dict from role to the name in the header, or to None if no column has that role. Roles
+            that the dict leaves out are still found by name.
+        encoding: The text encoding, such as ``"gbk"``. It also applies to files that belong to the
+            list, such as Kaldi's ``text``. By default it is detected.
+
+    Raises:
+        ArgumentError: ``path`` is not a path, ``columns`` is neither a list of different names nor
+            such a dict, or the encoding is unknown.
 
     Example:
-        ``AudioChunkDataset(ListFile("train.txt", columns=["speaker", "path", "text"]))``
+        >>> import soundfile
+        >>> soundfile.write("a.wav", np.zeros(8000), 8000)
+        >>> with open("train.txt", "w") as file:
+        ...     print("anna|a.wav|Good morning.", file=file)
+        >>> source = mpdata.ListFile("train.txt", columns=["speaker", "path", "text"])
+        >>> mpdata.AudioChunkDataset(source, fields=["text"])[0]["text"]
+        'Good morning.'
     """
 
     def __init__(

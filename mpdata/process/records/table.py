@@ -24,13 +24,24 @@ DTYPES = {"int": "<i8", "float": "<f8"}
 
 
 class Records(Sequence[tuple[Any, ...]]):
-    """A read-only table of str, bytes, int and float columns, shared by all workers.
+    """A read-only table that all workers share, for use in place of a long Python list.
 
-    ``records[i]`` is a row's tuple, and a slice is another table. Paths are stored as str.
+    Every worker ends up with its own copy of a list, whereas a table is stored once. Each column
+    holds str, bytes, int or float values, and paths are stored as str. ``records[i]`` gives a row
+    as a tuple, and a slice gives another table.
 
     Args:
-        rows: Tuples of equal length.
-        names: One name for each column.
+        rows: Tuples of equal length, or a DataFrame.
+        names: A name for each column. A DataFrame's own names are the default.
+
+    Raises:
+        ArgumentError: ``names`` is not a list of different names.
+        RecordError: The rows differ in length, or a column holds mixed or unsupported types.
+
+    Example:
+        >>> records = mpdata.Records([("a.wav", 3), ("b.wav", 5)], names=["path", "label"])
+        >>> len(records), records[1]
+        (2, ('b.wav', 5))
     """
 
     def __init__(self, rows: Iterable[Sequence[Any]], names: Sequence[str] | None = None) -> None:
@@ -44,18 +55,58 @@ class Records(Sequence[tuple[Any, ...]]):
 
     @classmethod
     def from_columns(cls, columns: Mapping[str, Sequence[Any] | np.ndarray]) -> "Records":
-        """A table from named columns, which is quicker than from rows."""
+        """Make a table from named columns. For a large table, this is faster than using rows.
+
+        Args:
+            columns: A dict from each column's name to its values.
+
+        Returns:
+            The new table.
+
+        Raises:
+            RecordError: The columns differ in length, or one holds mixed or unsupported types.
+
+        Example:
+            >>> mpdata.Records.from_columns({"path": ["a.wav", "b.wav"], "label": np.array([3, 5])})
+            Records(2 rows; path: str, label: int)
+        """
         self = cls.__new__(cls)
         self._pack(list(columns.values()), list(columns))
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the table to a file, atomically."""
+        """Write the table to a file for ``load``. Readers never see a half-written file.
+
+        Args:
+            path: The file to write. An existing one is replaced.
+
+        Raises:
+            OSError: The file cannot be written.
+
+        Example:
+            >>> mpdata.Records([("a.wav", 3), ("b.wav", 5)]).save("train.records")
+        """
         records_file.save(os.fspath(path), list(self.__getstate__()[:-1]), self._block)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Records":
-        """Map a saved table, so that all processes on a machine share one copy."""
+        """Open a saved table. It is memory-mapped, so all processes on a machine share one copy.
+
+        Args:
+            path: A file that ``save`` wrote.
+
+        Returns:
+            The table.
+
+        Raises:
+            ReadError: The file is missing or damaged, or ``save`` did not write it.
+            RecordError: The file needs a newer mpdata.
+
+        Example:
+            >>> mpdata.Records([("a.wav", 3), ("b.wav", 5)]).save("train.records")
+            >>> mpdata.Records.load("train.records")[0]
+            ('a.wav', 3)
+        """
         layout, block = records_file.load(os.fspath(path))
         self = cls.__new__(cls)
         self.__setstate__((*layout, block))
@@ -99,11 +150,34 @@ class Records(Sequence[tuple[Any, ...]]):
 
     @property
     def names(self) -> tuple[str, ...] | None:
-        """The names of the columns, if they were given."""
+        """The names of the columns, or None if they have no names.
+
+        Example:
+            >>> mpdata.Records([("a.wav", 3)], names=["path", "label"]).names
+            ('path', 'label')
+        """
         return self._names
 
     def column(self, key: str | int) -> Any:
-        """One column, by name or position: a read-only array of numbers, or a sequence of text."""
+        """Get one column, without copying it.
+
+        Args:
+            key: The column's name or position.
+
+        Returns:
+            A read-only numpy array if the column holds numbers, and otherwise a sequence of str or
+            bytes. Comparing either with a single value gives a boolean mask.
+
+        Raises:
+            ArgumentError: There is no such column.
+
+        Example:
+            >>> records = mpdata.Records([("a.wav", 3), ("b.wav", 5)], names=["path", "label"])
+            >>> records.column("label")
+            array([3, 5])
+            >>> records.column("path") == "b.wav"
+            array([False,  True])
+        """
         try:
             position = (self._names or ()).index(key) if isinstance(key, str) else key
             return self._columns[position]

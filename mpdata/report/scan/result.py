@@ -12,15 +12,35 @@ class ScanReport(Summary):
     """The result of ``scan``. Print it, or display it in a notebook.
 
     Attributes:
-        source: What was scanned.
-        errors: Every file or list row that a dataset cannot use.
-        warnings: What can be read but is probably not meant, such as silence or an odd rate.
-        needs: The arguments without which a dataset would refuse this data.
-        passed_over: How many files of other kinds were not opened, by suffix.
+        source: The name of what was scanned.
+        errors: A ``Problem`` for every file or list row that a dataset cannot use.
+        warnings: A ``Problem`` for everything that can be read but is probably a mistake, such as
+            silence or an unusual sample rate.
+        needs: The arguments that a dataset needs in order to accept this data.
+        passed_over: The number of files of other kinds that were not opened, by suffix.
+
+    Example:
+        >>> from PIL import Image
+        >>> Image.new("RGB", (8, 8)).save("good.jpg")
+        >>> report = mpdata.scan(".")
+        >>> report.errors, report.warnings
+        ([], [])
     """
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
-        """Write one page that needs no other file, with histograms, waveforms and thumbnails."""
+        """Write the report as one self-contained page, with histograms, waveforms and thumbnails.
+
+        Args:
+            path: The file to write. An existing one is replaced.
+
+        Raises:
+            ArgumentError: The file cannot be written.
+
+        Example:
+            >>> from PIL import Image
+            >>> Image.new("RGB", (8, 8)).save("good.jpg")
+            >>> mpdata.scan(".").save_html("report.html")
+        """
         try:
             with replacing(os.fspath(path)) as file:
                 file.write(page.page(self).encode())

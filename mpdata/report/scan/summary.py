@@ -53,11 +53,28 @@ class Summary:
 
     @property
     def ok(self) -> bool:
-        """Whether there is no error. Warnings do not count."""
+        """True if the scan found no error. Warnings do not count.
+
+        Example:
+            >>> from PIL import Image
+            >>> Image.new("RGB", (8, 8)).save("good.jpg")
+            >>> mpdata.scan(".").ok
+            True
+        """
         return not self.errors
 
     def to_dict(self) -> dict[str, Any]:
-        """The report as JSON values. The summaries cover what could be read."""
+        """Convert the report to values that ``json.dumps`` can write.
+
+        Returns:
+            A dict of the errors and warnings, with statistics of the files that could be read.
+
+        Example:
+            >>> from PIL import Image
+            >>> Image.new("RGB", (8, 8)).save("good.jpg")
+            >>> mpdata.scan(".").to_dict()["images"]["count"]
+            1
+        """
         clips, features, pictures = self._clips, self._features, self._pictures
         return {
             "format": JSON_FORMAT,
