@@ -81,4 +81,4 @@ def test_every_module_is_in_a_layer():
 
 def test_the_reference_lists_the_public_names():
     page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert sorted(re.findall(r"^\| \[?`(\w+)[(`]", page, re.M)) == sorted(mpdata.__all__)
+    assert sorted(re.findall(r"^::: mpdata\.(\w+)$", page, re.M)) == sorted(mpdata.__all__)

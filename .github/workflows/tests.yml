@@ -24,7 +24,7 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: python -m pip install -e ".[test]" && python -m pytest -n 2 --all-start-methods
 
-  lint-and-engines:
+  lint-docs-and-engines:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
