@@ -61,7 +61,9 @@ def test_only_storage_touches_the_file_system_for_users_data():
     )
     layers = ("scanning", "datasets", "formats")
     paths = [path for layer in layers for path in (ROOT / "mpdata" / layer).rglob("*.py")]
-    found = [path.name for path in paths if touches.search(path.read_text(encoding="utf-8"))]
+    example = re.compile(r"^ +(>>>|\.\.\.) .*", re.M)  # A docstring's example makes its own files.
+    code = {path: example.sub("", path.read_text(encoding="utf-8")) for path in paths}
+    found = [path.name for path in paths if touches.search(code[path])]
     assert found == ["indexing.py"]  # The index cache is mpdata's own file, and always local.
 
 

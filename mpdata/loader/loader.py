@@ -62,12 +62,11 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         TransferError: During a pass, a value cannot be sent to a worker or back from one.
 
     Example:
-        >>> numbers = [1, 2, 3, 4, 5, 6]
         >>> loader = mpdata.DataLoader(
-        ...     numbers, batch_size=2, num_workers=2, collate_fn=lambda items: sum(items)
+        ...     range(6), batch_size=2, num_workers=2, collate_fn=lambda x: sum(x)
         ... )
         >>> list(loader)
-        [3, 7, 11]
+        [1, 5, 9]
     """
 
     auto_epoch = True  # The defaults serve a loader that release 0.1 pickled.
