@@ -146,6 +146,7 @@ class LazyFileDataset(Dataset[Any]):
             What ``open_file`` returned for that file, such as an ``h5py.File``.
 
         Raises:
+            IndexError: The index is out of range for ``paths``.
             ReadError: The file is missing or unreadable, or it changed while it was open.
 
         Example:

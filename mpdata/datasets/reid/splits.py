@@ -156,6 +156,7 @@ class ReidSplits:
 
         Raises:
             ArgumentError: An argument is invalid.
+            ReadError: ``root`` is neither a folder nor a zip file.
             RecordError: The layout is not recognised, a part of it is missing, or files are bad.
 
         Example:
