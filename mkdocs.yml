@@ -20,9 +20,14 @@ nav:
       - audio_lists.md
       - audio_formats.md
       - images.md
+      - image_lists.md
+      - image_formats.md
       - reid.md
       - arrays.md
+      - array_formats.md
       - columns.md
+      - list_files.md
+      - options.md
       - samplers.md
   - Storage:
       - archives.md
