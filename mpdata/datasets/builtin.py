@@ -203,7 +203,7 @@ class BuiltinDataset(LazyFileDataset):
     def _mpdata_read_batch(self, batch: Batch) -> Columns:
         """The finished items by key, in the items' order of keys. It draws no random numbers.
 
-        It may raise ``OneByOne``, ``ReadError``, ``OSError`` or ``ValueError`` at any point.
+        After any error, ``OneByOne`` included, the batch is read item by item instead.
         """
         raise OneByOne
 

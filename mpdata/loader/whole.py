@@ -19,7 +19,6 @@ from mpdata.datasets import collate, seeds
 from mpdata.datasets.batches import Batch, Columns, OneByOne, Ragged
 from mpdata.datasets.builtin import BuiltinDataset
 from mpdata.datasets.wrappers import Share, is_stock_wrapper, shares
-from mpdata.errors import ReadError
 from mpdata.process import private
 
 SMALLEST_SHARE = 4  # With fewer items from each dataset, single items are quicker.
@@ -73,7 +72,7 @@ class WholeBatches:
             rows = [part.rows for part in parts]
             columns = found[0] if len(parts) == 1 else self._merged(found, rows)
             return self._collated(columns, self._pad, "item")
-        except (OneByOne, ReadError, OSError, ValueError) as error:
+        except Exception as error:  # Each decoder has errors of its own for a bad file.
             if before is not None:
                 seeds.source().set_state(before)
             raise OneByOne from error

@@ -7,7 +7,7 @@ from typing import Any
 
 from mpdata.process.locks import process_lock
 
-MOST_BYTES, MOST_BLOCKS = 2 << 30, 4096
+MOST_BYTES, MOST_BLOCKS = 2 << 30, 1 << 16
 IN_ORDER_BYTES = 16 << 20
 
 # How many blocks the process that calls it goes back and forth between. It must be picklable.
@@ -26,6 +26,7 @@ class BlockCache:
     def __init__(self, spare: int = 0) -> None:
         self.spare = spare
         self._blocks: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._bytes = 0
         self._passes: list[None] = []  # One entry for each ``in_order`` that is under way.
 
     def get(self, key: Hashable, keep: Keep, load: Callable[[], tuple[Any, int]]) -> Any:
@@ -36,8 +37,7 @@ class BlockCache:
         # Threads that want the same block wait for one of them to decode it.
         with process_lock(f"block {id(self)} {hash(key) % 256}"):
             if (entry := self._blocks.get(key)) is None:
-                self._blocks[key] = entry = load()
-                self._trim(max(keep(), 1))
+                self._add(key, entry := load(), max(keep(), 1))
         return entry[0]
 
     @contextlib.contextmanager
@@ -48,18 +48,20 @@ class BlockCache:
             yield
         finally:
             self._passes.pop()
-            self._blocks.clear()
+            with process_lock("blocks"):
+                self._blocks.clear()
+                self._bytes = 0
 
-    def _trim(self, keep: int) -> None:
+    def _add(self, key: Hashable, entry: tuple[Any, int], keep: int) -> None:
         spare = min(self.spare, IN_ORDER_BYTES) if self._passes else self.spare
-        blocks = self._blocks.copy()
-        count, total = len(blocks), sum(size for _, size in blocks.values())
-        for key, (_, size) in blocks.items():
-            is_spare = count > keep and (total > spare or count > MOST_BLOCKS)
-            if not is_spare and (total <= MOST_BYTES or count == 1):
-                return
-            self._blocks.pop(key, None)
-            count, total = count - 1, total - size
+        with process_lock("blocks"):
+            self._blocks[key] = entry
+            self._bytes += entry[1]
+            while (count := len(self._blocks)) > 1:
+                is_spare = count > keep and (self._bytes > spare or count > MOST_BLOCKS)
+                if not is_spare and self._bytes <= MOST_BYTES:
+                    return
+                self._bytes -= self._blocks.popitem(last=False)[1][1]
 
 
 STORE_BLOCKS = BlockCache(spare=256 << 20)  # All stores share it, so that one bound covers them.

@@ -209,18 +209,19 @@ class ArrayDataset(BuiltinDataset):
 
     def _mpdata_read_batch(self, batch: Batch) -> Columns:
         cutting, starts = self._mpdata_cutting, self.records.column("start")
-        files = starts.searchsorted(batch.indices, "right") - 1
-        firsts = ((batch.indices - starts[files]) * cutting.stride).tolist()
         wanted: dict[int, list[tuple[int, int]]] = {}
-        if len(starts) == 1:
-            wanted[0] = list(enumerate(firsts))
+        if len(starts) == 1 and cutting.stride == 1:
+            files = np.zeros(len(batch.indices), np.int64)
+            wanted[0] = list(enumerate(batch.indices.tolist()))
         else:
+            files = starts.searchsorted(batch.indices, "right") - 1
+            firsts = ((batch.indices - starts[files]) * cutting.stride).tolist()
             for at, (file, first) in enumerate(zip(files.tolist(), firsts, strict=True)):
                 wanted.setdefault(file, []).append((at, first))
         columns: dict[str, Any] = {}
         for file, places in wanted.items():
             reader = self._mpdata_handles.get(file, self._open_rows, file)
-            reader.fill(columns, places, cutting.window, len(firsts), batch.empty)
+            reader.fill(columns, places, cutting.window, len(files), batch.empty)
         if self._mpdata_columns:
             self._mpdata_columns.add_to_batch(columns, self.records, files)
         return columns

@@ -1,6 +1,5 @@
 """From one open file to items: numbers in native byte order, text, and dicts of those."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from mpdata.formats.arrays.boxes import plan_box
 from mpdata.formats.arrays.decoder import StoredArray
 from mpdata.formats.arrays.reader import ArrayReader
 from mpdata.formats.signals import AT_OFFSET
-from mpdata.storage.store import Store
+from mpdata.storage.store import Range, Store
 
 
 class RowReader(ArrayReader):
@@ -52,19 +51,19 @@ class RowReader(ArrayReader):
         Args:
             places: For each item of this file, its position in the batch and its first row.
         """
-        ranges = []
+        ranges: list[Range] = []
         for array, row_shape, is_verbatim in self._arrays:
             shape = (count, window, *row_shape) if window else (count, *row_shape)
-            if array.dtype.kind not in "biufc" or not math.prod(shape):
+            if array.dtype.kind not in "biufc" or 0 in shape:
                 raise OneByOne
-            dtype = np.dtype(array.dtype.newbyteorder("=").name)
+            dtype = array.dtype if is_verbatim else array.dtype.newbyteorder("=")
             if (out := columns.get(array.key)) is None:
                 out = columns[array.key] = empty(shape, dtype)
             if out.shape != shape or out.dtype != dtype:
                 raise OneByOne
             if is_verbatim:
                 rows, start = out.reshape(count, -1), array.offset
-                size = rows[0].nbytes // (window or 1)
+                size = out.nbytes // count // (window or 1)
                 ranges += [(start + first * size, rows[at]) for at, first in places]
             else:
                 self.checked().rows_into(array, out, places, window)

@@ -135,9 +135,9 @@ class ArrayReader:
                 raise self._reshaped(key)
             if len(self._opened) >= MAX_OPEN_ARRAYS:
                 self._opened.clear()
-            if self.kept_chunks:
-                name = self._path, self._store.stamp(self._path), key
-                data = keeping_chunks(data, name, self.kept_chunks)
+            if shape is not None:  # A signal's time may run along any axis.
+                name = self._store.stamp(self._path), key
+                data = keeping_chunks(data, self._path, name, self.kept_chunks)
             self._opened[key] = data
         return self._opened[key]
 

@@ -22,7 +22,10 @@ class Hdf5(HandleKind):
     seeks = False  # HDF5 reads with pread, so a shared position seldom matters.
 
     def open(self, source: str | BinaryIO) -> object:
-        file = hdf5_file(source, {})
+        from mpdata.process.hdf5_kept import File
+
+        load_plugins()
+        file = File(source, "r")
         name_missing_filters(file)
         return file
 
