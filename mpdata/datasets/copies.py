@@ -10,12 +10,11 @@ import numpy as np
 
 from mpdata.errors import ReadError
 from mpdata.process.records.table import Records
-from mpdata.storage.store import Store, is_same_size
+from mpdata.storage.store import EXCERPT_PART, Excerpt, Store, is_same_size
 from mpdata.storage.streams import visiting
 
 T = TypeVar("T")
 
-SAMPLED_BYTES = 512  # At the start, in the middle and at the end of a file.
 MOST_REMEMBERED = 200_000
 REMOTE = 0  # It stands in place of a fingerprint.
 
@@ -27,17 +26,19 @@ def fingerprint(store: Store, path: str, is_whole: bool = False) -> int:
     """
     if store.is_remote:
         return REMOTE
-    digest, size = hashlib.blake2b(os.fsencode(path), digest_size=7), store.stat(path)[0]
-    if is_whole:
-        with store.open(path) as file:
-            while block := file.read(2**20):
-                digest.update(block)
-    else:
-        parts = np.empty((3, min(size, SAMPLED_BYTES)), np.uint8)
-        last = size - parts.shape[1]
-        store.read_ranges(path, list(zip((0, last // 2, last), parts, strict=True)), None)
-        digest.update(parts.data)
+    if not is_whole:
+        return fingerprint_of(path, store.excerpt(path))
+    digest = hashlib.blake2b(os.fsencode(path), digest_size=7)
+    with store.open(path) as file:
+        while block := file.read(2**20):
+            digest.update(block)
     return int.from_bytes(digest.digest(), "little")
+
+
+def fingerprint_of(path: str, excerpt: Excerpt) -> int:
+    _, _, head, parts = excerpt
+    data = path.encode("utf-8", "surrogatepass") + head[:EXCERPT_PART] + parts
+    return int.from_bytes(hashlib.blake2b(data, digest_size=7).digest(), "little")
 
 
 class Copies:

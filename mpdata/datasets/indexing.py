@@ -9,7 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from mpdata.datasets.copies import fingerprint
+import numpy as np
+
+from mpdata.datasets.copies import fingerprint, fingerprint_of
+from mpdata.datasets.header_table import UNMARKED, HeaderTable, Indexed, Row
 from mpdata.errors import (
     ArgumentError,
     MpdataError,
@@ -22,20 +25,20 @@ from mpdata.errors import (
     without_secrets,
 )
 from mpdata.process.locks import process_lock
-from mpdata.process.records.table import Records
 from mpdata.storage.blocks import STORE_BLOCKS
+from mpdata.storage.local import LOCAL, NO_STAMP
 from mpdata.storage.mounts import Storage
 from mpdata.storage.network import OUTAGE, Unreachable, map_at_once
 from mpdata.storage.paths import AnyPath
-from mpdata.storage.store import Store
+from mpdata.storage.store import Excerpt, Store
 from mpdata.storage.streams import reading_header, visit
 
 T = TypeVar("T")
+R = TypeVar("R", bound=Row)
 
-# A cache file is a saved Records of (path, stamp, rows as JSON, fingerprint). Release 0.1 wrote no
-# fingerprints. The file's name holds this number: raise it when any probe's rows change, and older
-# caches are left alone and built anew.
-CACHE_FORMAT = 1
+# A cache file is a saved ``HeaderTable``. The file's name holds this number: raise it when any
+# probe's rows change, and older caches are left alone and built anew. Format 1 is still read.
+CACHE_FORMAT = 2
 QUIET_SECONDS = 2
 shows_progress = contextvars.ContextVar("shows_progress", default=True)
 
@@ -63,12 +66,47 @@ def map_files(
     return map_at_once(work, progress(paths, label))
 
 
+def local_stamps(storage: Storage, paths: Sequence[str], label: str) -> np.ndarray:
+    """Each file's stamp, or ``NO_STAMP``. All get that unless all are on the local disk."""
+    if storage.are_local(paths):
+        return LOCAL.stamps(progress(paths, label))
+    return np.full(len(paths), NO_STAMP)
+
+
 def attempt(read: Callable[[str], T], path: str) -> T | ReadError:
     """The result, or the error that names the file. Parsers raise many kinds on damaged input."""
     try:
         return read(path)
     except Exception as error:
         return unreadable(path, error)
+
+
+@dataclass
+class Probe:
+    """How to find the rows of one kind of file.
+
+    Args:
+        label: What the files are. It names the cache, so it must tell probes apart.
+        read: Gives equally long tuples of JSON values. A tuple inside one may come back as a list.
+        as_row: Makes such a tuple from the values that release 0.1 cached.
+        recall: Gives what ``read`` would, from an excerpt of the file, or None if it cannot tell.
+        reads_all: Whether the rows depend on all of a file, and not only on its header.
+        may_be_wrong: Whether a row that release 0.1 cached must be found anew, if it can be.
+    """
+
+    label: str
+    read: Callable[[Store, str], Sequence[Row]]
+    as_row: Callable[..., Row]
+    recall: Callable[[str, Excerpt], Sequence[Row] | None] = lambda path, excerpt: None
+    reads_all: bool = False
+    may_be_wrong: Callable[[Store, Row], bool] = lambda store, row: False
+
+    def index(self, store: Store, path: str, name: str) -> Indexed:
+        if store.is_remote or self.reads_all:  # An excerpt would cost requests, or be too little.
+            return name, store.stamp(path), fingerprint(store, path, True), self.read(store, path)
+        excerpt = store.excerpt(path)
+        rows = self.recall(path, excerpt) or self.read(store, path)
+        return name, excerpt[0], fingerprint_of(path, excerpt), rows
 
 
 @dataclass
@@ -100,57 +138,49 @@ class Indexer:
     def read_headers(
         self,
         paths: Sequence[str],
-        probe: Callable[[Store, str], list[T]],
-        row_type: Callable[..., T],
+        read: Callable[[Store, str], list[R]],
+        row_type: Callable[..., R],
         label: str,
-        reads_all: bool = False,
-        may_be_wrong: Callable[[Store, T], bool] | None = None,
-    ) -> list[list[T] | ReadError]:
-        """For each path, the rows that ``probe`` finds in it, or why it cannot be read.
+    ) -> list[list[R] | ReadError]:
+        """For each path, the rows that ``read`` finds in it, or why it cannot be read.
 
-        Args:
-            probe: Gives named tuples of JSON values. A tuple inside one comes back as a list.
-            row_type: Makes such a tuple from its values.
-            label: What the files are. It names the cache, so it must tell probes apart.
-            reads_all: Whether the rows depend on all of a file, and not only on its header.
-            may_be_wrong: Whether a row that release 0.1 cached must be found anew, if it can be.
+        ``row_type`` makes a row from its values. ``Probe`` explains the other arguments.
         """
-        file = "" if self.cache is None or not paths else _cache_file(self.cache, label, paths)
-        known, fresh = _load(file) if file else {}, {}
+        table, errors = self.read_table(paths, Probe(label, read, row_type))
+        return [
+            errors.get(path) or [row_type(*row) for row in rows]
+            for path, rows in zip(paths, table.rows, strict=True)
+        ]
 
-        def read(path: str) -> list[T]:
-            store = self.storage.of(path)
-            with reading_header() if store.is_remote else contextlib.nullcontext():
-                return read_from(store, path)
+    def read_table(
+        self, paths: Sequence[str], probe: Probe
+    ) -> tuple[HeaderTable, dict[str, ReadError]]:
+        """A table of these files, in order, and the errors of those that have no rows in it."""
+        label, errors = f"Indexing {probe.label}", dict[str, ReadError]()
+        cache = _Cache(self.cache if paths else None, probe, paths)
+        places = cache.unchanged(self.storage, paths, label)
+        pending = np.flatnonzero(places < 0)
 
-        def read_from(store: Store, path: str) -> list[T]:
-            # A signature is left out, and may be renewed. The stamp tells apart the files whose
-            # URLs differ only in their queries.
-            plain = without_secrets(path)
-            name = path if plain == path else f"{plain} {store.stamp(path)}"
-            if name in known and _has_stamp(store, path, known[name][0]):
-                _, text, mark = known[name]
-                rows = [row_type(*values) for values in json.loads(_renamed(text, plain, path))]
-                if not mark and may_be_wrong and may_be_wrong(store, rows[0]):
-                    with contextlib.suppress(ReadError):
-                        return find(store, path, name)
-                self.fingerprints.append(mark)
-                return rows
-            return find(store, path, name)
-
-        def find(store: Store, path: str, name: str) -> list[T]:
-            stamp, mark = store.stamp(path), fingerprint(store, path, reads_all)
-            rows = probe(store, path)
-            self.fingerprints.append(mark)
-            if file and visit.failure is None:
-                fresh[name] = (stamp, _renamed(json.dumps(rows), path, without_secrets(path)), mark)
-            return rows
+        def read(path: str) -> Indexed | ReadError:
+            try:
+                if not (store := self.storage.of(path)).is_remote:
+                    return cache.index(store, path)
+                with reading_header():
+                    return cache.index(store, path)
+            except Exception as error:  # Parsers raise many kinds on damaged input.
+                errors[path] = unreadable(path, error)
+                return errors[path]
 
         with STORE_BLOCKS.in_order():
-            results = list(self.map(lambda path: attempt(read, path), paths, f"Indexing {label}"))
-        if fresh:
-            _save(file, known | fresh)
-        return results
+            results = self.map(read, [paths[at] for at in pending.tolist()], label)
+            found = HeaderTable.of(
+                ("", 0, 0, ()) if isinstance(r, ReadError) else r for r in results
+            )
+        cache.save()
+        places[pending] = len(cache.known.names) + np.arange(len(pending))
+        table = (cache.known + found).take(places)
+        self.fingerprints += table.fingerprints[table.counts > 0].tolist()
+        return table, errors
 
     def settle(self, bad: list[tuple[str, Problem]], good: int, noun: str, hint: str = "") -> None:
         """Refuse the bad files, or leave them out. Each comes with its sentence for a message."""
@@ -163,8 +193,68 @@ class Indexer:
             self.leave_out(sentence, problem)
 
 
-def _renamed(rows: str, old: str, new: str) -> str:
-    return rows if old == new else rows.replace(json.dumps(old), json.dumps(new))
+class _Cache:
+    """The headers that one probe found before, and those that it finds now."""
+
+    def __init__(self, folder: AnyPath | None, probe: Probe, paths: Sequence[str]) -> None:
+        self._probe, self._file, self.known = probe, "", HeaderTable.of()
+        self._fresh: dict[str, Indexed] = {}
+        if folder is not None:
+            self._file, released = _cache_files(folder, probe.label, paths)
+            with contextlib.suppress(
+                MpdataError, ValueError
+            ):  # Absent or damaged, it is built anew.
+                if os.path.exists(self._file):
+                    self.known = HeaderTable.load(self._file)
+                else:
+                    self.known = HeaderTable.load_format_1(released, probe.as_row)
+
+    def unchanged(self, storage: Storage, paths: Sequence[str], label: str) -> np.ndarray:
+        """Each file's place in ``known`` if a ``stat`` shows that its rows hold, or else -1."""
+        if not len(self.known.names):
+            return np.full(len(paths), -1)
+        places = self.known.find(paths)
+        is_same = self.known.stamps[places] == local_stamps(storage, paths, label)
+        return np.where(is_same & (self.known.fingerprints[places] != UNMARKED), places, -1)
+
+    def index(self, store: Store, path: str) -> Indexed:
+        """One file's rows, which are read only if they must be."""
+        if not self._file:
+            return self._probe.index(store, path, path)
+        # A signature is left out, and may be renewed. The stamp tells apart the files whose
+        # URLs differ only in their queries.
+        plain = without_secrets(path)
+        name = path if plain == path else f"{plain} {store.stamp(path)}"
+        if (old := self.known.get(name)) and _has_stamp(store, path, old[1]):
+            if old[2] == UNMARKED and self._probe.may_be_wrong(store, old[3][0]):
+                with contextlib.suppress(ReadError):
+                    return self._read(store, path, name, plain)
+            return _renamed(old, plain, path)
+        return self._read(store, path, name, plain)
+
+    def _read(self, store: Store, path: str, name: str, plain: str) -> Indexed:
+        found = self._probe.index(store, path, name)
+        if visit.failure is None:
+            self._fresh[name] = _renamed(found, path, plain)
+        return found
+
+    def save(self) -> None:
+        """Ranks that build at once each write a whole file, and the last one stays."""
+        if not self._fresh:
+            return
+        kept = np.setdiff1d(np.arange(len(self.known.names)), self.known.find(self._fresh), True)
+        try:
+            os.makedirs(os.path.dirname(self._file), exist_ok=True)
+            (self.known.take(kept) + HeaderTable.of(self._fresh.values())).save(self._file)
+        except OSError as error:
+            warn(f"The index cache {self._file} was not saved: {error}", stacklevel=2)
+
+
+def _renamed(file: Indexed, old: str, new: str) -> Indexed:
+    if old == new:
+        return file
+    rows = json.dumps(file[3]).replace(json.dumps(old), json.dumps(new))
+    return (*file[:3], list(map(tuple, json.loads(rows))))
 
 
 def _has_stamp(store: Store, path: str, stamp: int) -> bool:
@@ -177,27 +267,14 @@ def _has_stamp(store: Store, path: str, stamp: int) -> bool:
     return True
 
 
-def _cache_file(cache: object, label: str, paths: Sequence[str]) -> str:
+def _cache_files(cache: object, label: str, paths: Sequence[str]) -> list[str]:
+    """Where the cache is, and where release 0.1 kept it."""
     if not isinstance(cache, str | os.PathLike) or os.path.isfile(cache):
         raise ArgumentError(f"cache must be a folder, not {cache!r}.")
-    paths = list(map(without_secrets, paths))
+    if ":/" in "".join(paths):
+        paths = list(map(without_secrets, paths))
     shared = os.path.commonprefix([min(paths), max(paths)])  # noqa: RUF071 (drives may differ)
     folder = os.path.dirname(shared)
     digest = hashlib.sha256(json.dumps([label, folder]).encode()).hexdigest()[:16]
-    return os.path.join(os.path.expanduser(cache), f"index-{CACHE_FORMAT}-{digest}.records")
-
-
-def _load(file: str) -> dict[str, tuple[int, str, int]]:
-    try:
-        return {path: (stamp, rows, sum(mark)) for path, stamp, rows, *mark in Records.load(file)}
-    except (MpdataError, ValueError):  # absent or damaged: it is built again
-        return {}
-
-
-def _save(file: str, entries: dict[str, tuple[int, str, int]]) -> None:
-    # Ranks that build at once each write a whole file, and the last one stays.
-    try:
-        os.makedirs(os.path.dirname(file), exist_ok=True)
-        Records([(path, *entry) for path, entry in entries.items()]).save(file)
-    except OSError as error:
-        warn(f"The index cache {file} was not saved: {error}", stacklevel=2)
+    names = (f"index-{number}-{digest}.records" for number in (CACHE_FORMAT, 1))
+    return [os.path.join(os.path.expanduser(cache), name) for name in names]

@@ -1,16 +1,18 @@
 """The first step from a source to items: resolve its names to files."""
 
 import glob
+import itertools
 import os
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from mpdata.datasets.indexing import progress
+from mpdata.datasets.indexing import local_stamps, progress
 from mpdata.errors import ArgumentError, ReadError, RecordError
 from mpdata.formats.lists.list_file import ListFile
 from mpdata.storage import paths
+from mpdata.storage.local import NO_STAMP
 from mpdata.storage.mounts import Storage
 from mpdata.storage.paths import AnyPath
 
@@ -38,13 +40,13 @@ class Resolved:
     def add_folder(self, storage: Storage, folder: str, label: str = "") -> None:
         """Take in the files of a folder or an archive."""
         start, files = len(paths.as_prefix(folder)), storage.inside(folder).list(folder)
-        for file in progress(files, label) if label else files:
-            if isinstance(file, ReadError):
-                self.errors.append(file)
-            elif paths.is_hidden(file[start:]):
-                self.hidden += 1
-            else:
-                self.files.append(file)
+        listed = list(progress(files, label) if label else files)
+        names = [file for file in listed if isinstance(file, str)]
+        if len(names) < len(listed):
+            self.errors += [error for error in listed if isinstance(error, ReadError)]
+        shown = paths.without_hidden(names, start)
+        self.files += shown
+        self.hidden += len(names) - len(shown)
 
     def open_archives(self) -> None:
         """Put the members of the archives among the files in their place, one level deep."""
@@ -60,8 +62,7 @@ class Resolved:
 
     def having(self, suffixes: tuple[str, ...]) -> list[str]:
         """The files that end in one of the suffixes, in natural order."""
-        found = (file for file in self.files if file.lower().endswith(suffixes))
-        return sorted(found, key=paths.natural_order)
+        return paths.naturally_sorted([f for f in self.files if f.lower().endswith(suffixes)])
 
     def select(self, *groups: tuple[str, ...]) -> list[str]:
         """The files with a suffix of the first group that has any, or the one file named.
@@ -144,6 +145,22 @@ def stated_lists(found: Resolved) -> list[str]:
         what = "is a folder" if found.kind == "folder" else "matches no file"
         raise ArgumentError(f"ListFile needs the path of a list, but {found.path} {what}.")
     return sorted(found.files, key=paths.natural_order)
+
+
+def local_files(storage: Storage, names: Sequence[str], folder: str = "") -> dict[str, str]:
+    """The absolute paths of the names that, as they are written, are files on the local disk.
+
+    It is far quicker than ``resolve`` or ``locate``, which must see to the other names.
+    """
+    if paths.is_url(folder) or not storage.are_local(names):
+        return {}
+    prefix = paths.as_prefix(paths.absolute(folder))
+    if os.sep == "/":  # os.path.join would take as long as the stat.
+        files = [os.path.normpath(name if name[:1] == "/" else prefix + name) for name in names]
+    else:
+        files = [paths.absolute(name, prefix) for name in names]
+    are_files = local_stamps(storage, files, "Finding files") != NO_STAMP
+    return dict(itertools.compress(zip(names, files, strict=True), are_files.tolist()))
 
 
 def locate(storage: Storage, name: str, folders: Sequence[str]) -> str:

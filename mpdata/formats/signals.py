@@ -1,6 +1,10 @@
 """What is known of a stored signal before any of its samples is read."""
 
-from typing import NamedTuple
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 # The values of ``stream`` that are not a position in the file.
 AT_OFFSET, BY_DECODER = -1, -2
@@ -29,6 +33,44 @@ class Signal(NamedTuple):
     @property
     def name(self) -> str:
         return array_name(self.path, self.key)
+
+
+class Signals:
+    """Many signals, as an array for each field of ``Signal``."""
+
+    def __init__(self, columns: Iterable[np.ndarray]) -> None:
+        self.columns = dict(zip(Signal._fields, columns, strict=True))
+
+    @classmethod
+    def of(cls, signals: Iterable[Sequence[Any]]) -> "Signals":
+        return cls(map(as_column, [*zip(*signals, strict=True)] or [()] * len(Signal._fields)))
+
+    def __len__(self) -> int:
+        return len(self.columns["path"])
+
+    def __getitem__(self, row: int) -> Signal:
+        return Signal._make(column.item(row) for column in self.columns.values())
+
+    def __iter__(self) -> Iterator[Signal]:
+        columns = (column.tolist() for column in self.columns.values())
+        return map(Signal._make, zip(*columns, strict=True))
+
+    def take(self, rows: np.ndarray) -> "Signals":
+        """Those that a mask or some indices select."""
+        return Signals(column[rows] for column in self.columns.values())
+
+    def one_of_each(self, field: str) -> list[Signal]:
+        """A signal for each value that a field has."""
+        values = self.columns[field].tolist()
+        return [self[values.index(value)] for value in set(values)]
+
+
+def as_column(values: Sequence[Any]) -> np.ndarray:
+    """An array that gives back the same values: of 64-bit ints if it can be, or else of objects."""
+    if all(type(first) is int for first in values[:1]) and set(map(type, values)) <= {int}:
+        with contextlib.suppress(OverflowError):
+            return np.fromiter(values, np.int64, len(values))
+    return np.fromiter(values, object, len(values))
 
 
 def array_name(path: str, key: str) -> str:

@@ -7,13 +7,14 @@ import struct
 import numpy as np
 
 from mpdata.errors import unreadable
-from mpdata.formats.signals import AT_OFFSET, Signal
+from mpdata.formats.signals import AT_OFFSET, Signal, Signals
 from mpdata.storage.mounts import Storage
 from mpdata.storage.store import Range
 
 PAGE = 4096
 # Stamp, offset, samples, channels, interleaved, is audio, stored type. The path follows.
 PLACE = struct.Struct("<qqqq??4s")
+PLACES = np.dtype("<i8,<i8,<i8,<i8,?,?,S4")  # The same, for many signals at once.
 
 
 def place_of(signal: Signal) -> bytes:
@@ -26,6 +27,21 @@ def place_of(signal: Signal) -> bytes:
         return b""
     where = signal.stamp, signal.offset, signal.samples, signal.channels, signal.interleaved
     return PLACE.pack(*where, signal.rate, stored.ljust(4).encode()) + os.fsencode(signal.path)
+
+
+def places_of(signals: Signals) -> list[bytes]:
+    """``place_of`` for each signal."""
+    column = signals.columns
+    stored = np.where(column["rate"], column["pcm"], column["dtype"]).tolist()
+    padded = {name: name.ljust(4).encode() for name in set(stored)}
+    fields = [column[name] for name in ("stamp", "offset", "samples", "channels", "interleaved")]
+    types = np.array([*map(padded.get, stored)], "S4")
+    packed = np.rec.fromarrays([*fields, column["rate"], types], PLACES)  # type: ignore[call-overload]
+    paths = os.fsencode("\0".join(column["path"].tolist())).split(b"\0")
+    places = list(map(bytes.__add__, packed.view(f"V{PLACE.size}", np.ndarray).tolist(), paths))
+    for row in np.flatnonzero((types == b"    ") | (column["stream"] != AT_OFFSET)).tolist():
+        places[row] = b""
+    return places
 
 
 def read_span(storage: Storage, place: bytes, start: int, stop: int) -> np.ndarray:

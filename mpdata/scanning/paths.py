@@ -9,7 +9,7 @@ from typing import TypeVar
 from mpdata.datasets.arrays.dataset import ArrayDataset
 from mpdata.datasets.audio.clips import NO_SAMPLES, common_rate, holds_arrays
 from mpdata.datasets.audio.dataset import AudioChunkDataset
-from mpdata.datasets.audio.entries import Entry
+from mpdata.datasets.audio.entries import Entries, Entry
 from mpdata.datasets.audio.list_files import read_entries
 from mpdata.datasets.audio.rows import AudioRows, clip_files
 from mpdata.datasets.images import rows as image_rows
@@ -37,6 +37,7 @@ from mpdata.formats.images.reader import ImageReader
 from mpdata.formats.lists.dialect import is_list
 from mpdata.formats.lists.list_file import ListFile
 from mpdata.formats.lists.text import ListText
+from mpdata.formats.signals import Signals
 from mpdata.process.kinds import hdf5
 from mpdata.report.scan.result import ScanReport
 from mpdata.scanning.list_files import names_images, read_good_lines
@@ -196,7 +197,7 @@ class PathScan:
         for are_arrays in (False, True):
             if entries := [one for one in self.entries if self._is_array(one.path) == are_arrays]:
                 try:
-                    rows = AudioRows(entries, indexer)
+                    rows = AudioRows(Entries(entries), indexer)
                     # Clips are decoded as they are stored, so any rate will do.
                     self.tasks.add(
                         AudioChunkDataset(rows, sample_rate=10**6, resample=not are_arrays)
@@ -209,7 +210,7 @@ class PathScan:
             if is_empty or problem.path not in unlisted or not self._add_as_rows(problem):
                 self.report.errors.append(problem)
         try:
-            common_rate([task.stored for task in self.tasks.clips], None, resample=False)
+            common_rate(Signals.of(task.stored for task in self.tasks.clips), None, resample=False)
         except RecordError as error:
             self.report.warnings += error.problems
             self.report.needs += ("resample=True",)

@@ -10,13 +10,24 @@ from collections.abc import Iterable, Iterator, Sequence
 from stat import S_ISREG
 from typing import BinaryIO
 
+import numpy as np
+
 from mpdata.errors import ReadError, unreadable
 from mpdata.storage.paths import is_hidden
-from mpdata.storage.store import Range, Store, stamp_of
+from mpdata.storage.store import (
+    EXCERPT_HEAD,
+    EXCERPT_PART,
+    VERSIONS,
+    Excerpt,
+    Range,
+    Store,
+    stamp_of,
+)
 
 # Not blocking, or a pipe that took the file's place would hang the open.
 FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
 _pread, _preadv = getattr(os, "pread", None), getattr(os, "preadv", None)  # Windows has none.
+NO_STAMP = -1
 
 
 class LocalStore(Store):
@@ -40,6 +51,22 @@ class LocalStore(Store):
 
     def stat(self, path: str) -> tuple[int, int]:
         return _size_and_version(path, os.stat(path))
+
+    def stamps(self, paths: Iterable[str]) -> np.ndarray:
+        """The stamp of each regular file, even an empty one, and ``NO_STAMP`` for anything else."""
+        sizes, versions = [], []
+        for path in paths:
+            try:
+                status = os.stat(path)
+            except (OSError, ValueError):
+                sizes.append(-1)
+                versions.append(0)
+            else:
+                sizes.append(status.st_size if S_ISREG(status.st_mode) else -1)
+                versions.append(status.st_mtime_ns % VERSIONS)
+        size, version = np.array(sizes, np.int64), np.array(versions, np.uint64)
+        stamps = stamp_of(size.view(np.uint64), version)  # type: ignore[arg-type]
+        return np.where(size < 0, NO_STAMP, np.asarray(stamps, np.int64))
 
     def open(self, path: str) -> BinaryIO:
         return open(path, "rb")
@@ -99,6 +126,19 @@ class LocalStore(Store):
             finally:
                 os.close(fd)
         return super().read_bytes(path, offset, size, stamp)
+
+    def excerpt(self, path: str) -> Excerpt:
+        if _pread is not None:
+            fd = os.open(path, FLAGS)
+            try:
+                size, version = _size_and_version(path, os.fstat(fd))
+                if (last := size - EXCERPT_PART) >= 0:
+                    head = _pread(fd, EXCERPT_HEAD, 0)
+                    parts = _pread(fd, EXCERPT_PART, last // 2) + _pread(fd, EXCERPT_PART, last)
+                    return stamp_of(size, version), size, head, parts
+            finally:
+                os.close(fd)
+        return super().excerpt(path)
 
     def _check_open(self, path: str, fd: int, stamp: int | None) -> None:
         """``check``, but quicker. A file with no link left was deleted or replaced."""

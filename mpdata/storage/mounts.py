@@ -5,7 +5,7 @@ import functools
 import glob
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -85,6 +85,13 @@ class Storage:
             for store in filter(None, (kind.for_url(path, self.options) for kind in STORES)):
                 return self._add(store)
         return found
+
+    def are_local(self, paths: Sequence[str]) -> bool:
+        """Whether the local store surely holds all of them. It is far quicker than ``of``."""
+        text = "\0".join(paths)
+        if self._boundary.search(text) or any(store.prefix in text for store in self._others):
+            return False
+        return ":" not in text or not any(map(is_url, paths))
 
     def inside(self, folder: str) -> Store:
         """The store that holds the files in a folder or an archive."""

@@ -9,6 +9,9 @@ import base64
 import os
 import posixpath
 import re
+from collections.abc import Iterable
+
+import numpy as np
 
 AnyPath = str | os.PathLike[str]
 WEB = ("http", "https")
@@ -18,6 +21,12 @@ URL = re.compile(r"[A-Za-z][\w+.-]+(::[\w+.-]+)*://")
 FROM_PATHLIB = re.compile(
     r"(https?|s3a?|gc?s|abfs|az|hf|s?ftp|[a-z][\w+.-]+(?=:.~[\w=-]+@)):[/\\](?![/\\])"
 )
+# Gives the bytes of UTF-8 new values: 0 stays, the digits get 1 to 10, and a separator gets 11.
+RANKS = bytes.maketrans(
+    bytes(dict.fromkeys(b"\x000123456789" + os.sep.encode() + bytes(range(256)))), bytes(range(256))
+)
+MOST_DIGITS = 64
+HIDDEN = re.compile(r"/(\.(?!\.?/)|__MACOSX(/|$))")
 
 
 def is_url(path: str) -> bool:
@@ -96,10 +105,40 @@ def stem(path: str) -> str:
 
 def is_hidden(name: str) -> bool:
     """Whether any part of a relative path is one that people do not see as their data."""
-    return re.search(r"(^|/)(\.(?!\.?/)|__MACOSX(/|$))", name.replace(os.sep, "/")) is not None
+    return HIDDEN.search("/" + name.replace(os.sep, "/")) is not None
+
+
+def without_hidden(files: list[str], start: int) -> list[str]:
+    """The files that are not hidden after ``start``, which is the length of a folder's prefix."""
+    names = "/".join(["", *[file[start:] for file in files]]).replace(os.sep, "/")
+    if "/." not in names and "/__MACOSX" not in names:
+        return files
+    return [file for file in files if not is_hidden(file[start:])]
 
 
 def natural_order(text: str) -> tuple[list[int | str], str]:
     """A sort key that puts ``arr_2`` before ``arr_10``, and is the same on every system."""
     pieces = re.split(r"([0-9]+)", text.replace(os.sep, "\0"))
     return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], text
+
+
+def naturally_sorted(texts: Iterable[str]) -> list[str]:
+    """The texts in ``natural_order``. All keys are made at once, by padding numbers with zeros."""
+    texts = sorted(texts)  # This decides between 1 and 01.
+    data = "\0".join(texts).encode("utf-8", "surrogatepass").translate(RANKS)
+    ranks = np.frombuffer(data, np.uint8)
+    is_digit = (ranks > 0) & (ranks <= 10)
+    starts, stops = np.flatnonzero(np.diff(is_digit, prepend=False, append=False)).reshape(-1, 2).T
+    widest = (stops - starts).max(initial=0)
+    if widest > MOST_DIGITS or data.count(0) != len(texts) - 1:
+        return sorted(texts, key=natural_order)
+    runs = np.empty(2 * len(starts) + 1, np.int64)  # Of the text's bytes and of padding, in turn.
+    runs[0::2], runs[1::2] = (
+        np.diff(starts, prepend=0, append=len(ranks)),
+        widest - (stops - starts),
+    )
+    is_text = np.repeat(np.arange(len(runs)) % 2 == 0, runs)
+    padded = np.ones(len(is_text), np.uint8)
+    padded[is_text] = ranks
+    keys = padded.tobytes().split(b"\0")
+    return [texts[at] for at in sorted(range(len(texts)), key=keys.__getitem__)]

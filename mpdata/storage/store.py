@@ -15,7 +15,10 @@ from mpdata.storage.paths import AnyPath, is_hidden
 
 CUT_SHORT = "the file ends before its data does"
 SIZE_STEP, VERSIONS, STAMP_MASK = 0x9E3779B97F4A7C15, 2**32 - 5, 2**63 - 1
+EXCERPT_HEAD, EXCERPT_PART = 4100, 512  # Apple's WAV headers fill 4096 bytes.
 
+# A file's stamp and size, its first bytes, and a part from its middle and one from its end.
+Excerpt = tuple[int, int, bytes, bytes]
 # An offset in a file, and the contiguous array to fill with the bytes that lie there.
 Range = tuple[int, np.ndarray]
 
@@ -139,6 +142,15 @@ class Store(Protocol):
         array = np.empty(size, np.uint8)
         self.read_ranges(path, [(offset, array)] if size else [], stamp)
         return array.tobytes()
+
+    def excerpt(self, path: str) -> Excerpt:
+        """All that indexing needs of most files. The stamp is taken before any byte is read."""
+        stamp, size = self.stamp(path), self.stat(path)[0]
+        head = np.empty(min(size, EXCERPT_HEAD), np.uint8)
+        parts = np.empty((2, min(size, EXCERPT_PART)), np.uint8)
+        last = size - parts.shape[1]
+        self.read_ranges(path, [(0, head), (last // 2, parts[0]), (last, parts[1])], None)
+        return stamp, size, head.tobytes(), parts.tobytes()
 
 
 STORES: Registry[Store] = Registry(__package__)

@@ -1,5 +1,6 @@
 """Ways to use the datasets that would train on the wrong thing are refused or named."""
 
+import json
 import warnings
 
 import h5py
@@ -116,14 +117,14 @@ def test_a_batch_of_indices_points_to_batch_sampler(tmp_path):
 def test_a_length_that_release_01_cached_from_a_wrong_header_is_found_anew(tmp_path):
     path, cache = tmp_path / "joined.wav", tmp_path / "cache"
     soundfile.write(path, np.zeros(1000), 8000)
-    mpdata.AudioChunkDataset(path, cache=cache)
+    first_half = json.dumps([(mpdata.AudioChunkDataset(path, cache=cache)._clip_signals[0], 0.0)])
     (file,) = cache.iterdir()
-    name, _, first_half, _ = mpdata.Records.load(file)[0]
+    file.unlink()
     path.write_bytes(path.read_bytes() * 2)
-    stamp = LOCAL.stamp(str(path))
-    mpdata.Records([(name, stamp, first_half)]).save(file)  # It kept no fingerprint.
+    released = mpdata.Records([(str(path), LOCAL.stamp(str(path)), first_half)])
+    released.save(cache / file.name.replace("index-2", "index-1"))
     assert mpdata.AudioChunkDataset(path, cache=cache)[0]["length"] == 2000
-    assert len(mpdata.Records.load(file)[0]) == 4
+    assert file.exists()
 
 
 def test_a_matlab_file_is_read_by_its_content(tmp_path):

@@ -4,18 +4,19 @@ import contextlib
 import functools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from mpdata.datasets.audio.entries import Entry
-from mpdata.datasets.indexing import Indexer
+from mpdata.datasets.audio.entries import UNLISTED, Entries, Entry
+from mpdata.datasets.header_table import Row
+from mpdata.datasets.indexing import Indexer, Probe
 from mpdata.errors import (
     IN_MEMORY,
     ArgumentError,
     Problem,
-    ReadError,
     RecordError,
     listing,
     unreadable,
@@ -24,13 +25,15 @@ from mpdata.errors import (
 from mpdata.formats.arrays.decoder import ARRAY_DECODERS, StoredArray, stored_arrays
 from mpdata.formats.arrays.hdf5 import Hdf5
 from mpdata.formats.arrays.reader import ArrayReader
+from mpdata.formats.audio import libsndfile
 from mpdata.formats.audio.decoder import AudioReader, probe
+from mpdata.formats.audio.resample import resampled_length
 from mpdata.formats.decoder import HEAD, suffixes_of
 from mpdata.formats.lists.dialect import Table
-from mpdata.formats.signals import Signal
+from mpdata.formats.signals import Signal, Signals
 from mpdata.process.kinds import hdf5
 from mpdata.storage.paths import natural_order
-from mpdata.storage.store import Store
+from mpdata.storage.store import Excerpt, Store
 
 T = TypeVar("T")
 
@@ -38,6 +41,7 @@ MAX_VALUES = 2**34  # samples times channels: 49 hours of stereo at 48 kHz
 MAX_ARRAY_CHANNELS = 64  # more are features, or many clips in one array
 NO_SAMPLES = "it holds no samples"
 PEAK_BLOCK = 2**22
+FIELDS = len(Signal._fields)
 WAVE, FEATS = "wave", "feats"  # the arrays of one of ParallelWaveGAN's HDF5 files
 
 
@@ -48,7 +52,6 @@ class Clip(NamedTuple):
     entry: Entry
     first: int
     samples: int
-    peak: float = 0.0  # of the whole signal, if it was asked for
 
     @property
     def is_segment(self) -> bool:
@@ -59,10 +62,47 @@ class Clip(NamedTuple):
         span = f"[{self.first}:{self.first + self.samples}]" if self.is_segment else ""
         return self.signal.name + span
 
-    def gain(self, peak: float | None) -> float:
-        if peak and np.dtype(self.signal.dtype).kind != "f":
-            raise ArgumentError(f"peak needs float audio, but {self.name} holds ints.")
-        return float(peak) / self.peak if peak and self.peak else 1.0
+
+@dataclass
+class Clips(Sequence[Clip]):
+    """Many clips, by column."""
+
+    signals: Signals
+    entries: list[Entry]
+    first: np.ndarray
+    samples: np.ndarray
+    peaks: np.ndarray  # Of each whole signal, if they were asked for.
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __getitem__(self, row: int) -> Clip:  # type: ignore[override]
+        return Clip(
+            self.signals[row], self.entries[row], self.first.item(row), self.samples.item(row)
+        )
+
+    def __iter__(self) -> Iterator[Clip]:
+        return map(Clip, self.signals, self.entries, self.first.tolist(), self.samples.tolist())
+
+    def take(self, rows: np.ndarray) -> "Clips":
+        entries = [self.entries[row] for row in rows.tolist()]
+        columns = (column[rows] for column in (self.first, self.samples, self.peaks))
+        return Clips(self.signals.take(rows), entries, *columns)
+
+    def lengths(self, rate: int) -> np.ndarray:
+        """The samples of each clip at this rate."""
+        lengths, rates = self.samples.copy(), self.signals.columns["rate"]
+        for row in np.flatnonzero((rates != rate) & (rates != 0)).tolist():
+            lengths[row] = resampled_length(lengths.item(row), rates.item(row), rate)
+        return lengths
+
+    def gains(self, peak: float | None) -> np.ndarray:
+        """What each clip is multiplied by to give its signal this peak."""
+        if not peak:
+            return np.ones(len(self))
+        if ints := next((c for c in self if np.dtype(c.signal.dtype).kind != "f"), None):
+            raise ArgumentError(f"peak needs float audio, but {ints.name} holds ints.")
+        return np.array([float(peak) / own if own else 1.0 for own in self.peaks.tolist()])
 
 
 def holds_arrays(store: Store, path: str) -> bool:
@@ -132,22 +172,35 @@ def pick_channels(values: np.ndarray, rule: str | int) -> np.ndarray:
     return mean if values.dtype.kind == "f" else mean.round().astype(values.dtype)
 
 
-class _Peaked(NamedTuple):
-    signal: Signal
-    peak: float = 0.0
+def _header_probe(peak_of: str | int | None) -> Probe:
+    """A row is a ``Signal``. With ``peak_of``, the signal's peak follows."""
+    arrays = suffixes_of(ARRAY_DECODERS)
 
+    def recall(path: str, excerpt: Excerpt) -> tuple[Signal] | None:
+        stamp, size, head, _ = excerpt
+        signal = libsndfile.recall(path, stamp, head, size)
+        return (signal,) if signal and not path.lower().endswith(arrays) else None
 
-def _probe(store: Store, path: str, peak_of: str | int | None) -> list[_Peaked]:
-    signals = clips_in(store, path)
     if peak_of is None:
-        return [_Peaked(signal) for signal in signals]
+        return Probe("audio", clips_in, lambda row, _: Signal(*row), recall, False, _may_be_misread)
+    return Probe(
+        f"audio peaks (channels={peak_of})",
+        functools.partial(_with_peaks, channels=peak_of),
+        lambda row, peak: (*Signal(*row), peak),
+        reads_all=True,
+        may_be_wrong=_may_be_misread,
+    )
+
+
+def _with_peaks(store: Store, path: str, channels: str | int) -> list[Row]:
+    signals = clips_in(store, path)
     with contextlib.closing(open_reader(store, signals[0])) as reader:
-        return [_Peaked(signal, _peak(reader, signal, peak_of)) for signal in signals]
+        return [(*signal, _peak(reader, signal, channels)) for signal in signals]
 
 
-def _may_be_misread(store: Store, row: _Peaked) -> bool:
+def _may_be_misread(store: Store, row: Row) -> bool:
     """Release 0.1 believed headers. Only plain samples that fill their file are surely right."""
-    signal = row.signal
+    signal = Signal(*row[:FIELDS])
     if not signal.pcm:
         return bool(signal.rate)
     end = signal.offset + signal.samples * signal.channels * int(signal.pcm[2:])
@@ -166,58 +219,71 @@ def _peak(reader: AudioReader | ArrayReader, signal: Signal, channels: str | int
 
 
 def find_clips(
-    entries: Sequence[Entry], indexer: Indexer, *, allow_empty: bool, peak_of: str | int | None
-) -> list[Clip]:
+    entries: Entries, indexer: Indexer, *, allow_empty: bool, peak_of: str | int | None
+) -> Clips:
     """The entries' clips. The indexer refuses the bad ones, or leaves them out.
 
     Args:
         peak_of: A channel rule, to decode each file and find the peak of those channels.
     """
-    paths = list(dict.fromkeys(entry.path for entry in entries))
-    headers = indexer.read_headers(
-        paths,
-        functools.partial(_probe, peak_of=peak_of),
-        lambda signal, peak: _Peaked(Signal(*signal), peak),
-        "audio" if peak_of is None else f"audio peaks (channels={peak_of})",
-        reads_all=peak_of is not None,
-        may_be_wrong=_may_be_misread,
+    paths, listed = list(dict.fromkeys(entries.paths)), entries.listed
+    table, errors = indexer.read_table(paths, _header_probe(peak_of))
+    if len(paths) < len(listed):  # Some files are named more than once.
+        position = {path: at for at, path in enumerate(paths)}
+        table = table.take(np.array([position[path] for path in entries.paths]))
+    owners = np.repeat(np.arange(len(listed)), table.counts).tolist()  # The entry of each clip.
+    signals = Signals(table.columns[:FIELDS]) if owners else Signals.of([])
+    clips = Clips(
+        signals,
+        [listed[at] for at in owners],
+        np.zeros(len(owners), np.int64),
+        signals.columns["samples"].astype(np.int64),
+        table.columns[FIELDS] if table.columns[FIELDS:] else np.zeros(len(owners)),
     )
-    by_path = dict(zip(paths, headers, strict=True))
-    clips, bad = [], []
-    for entry in entries:
-        found = by_path[entry.path]
-        if isinstance(found, ReadError):
-            bad.append((f"{found}{entry.where}", Problem(entry.path, found.reason)))
-            continue
-        for signal, peak in found:
-            try:
-                clip = Clip(signal, entry, *entry.span(signal.samples, signal.rate), peak)
-            except ValueError as error:
-                cause = f"{signal.name}: {error}"
-                bad.append((cause + entry.where, Problem(entry.source, cause, entry.line)))
-                continue
-            if clip.samples or allow_empty:
-                clips.append(clip)
-            else:
-                problem = Problem(signal.name, NO_SAMPLES)
-                bad.append((f"{clip.name} holds no samples{entry.where}", problem))
-    all_listed = not clips and entries[0].source
+    faults = _cut_to_segments(clips)
+    for row in [] if allow_empty else np.flatnonzero(clips.samples == 0).tolist():
+        sentence = f"{clips[row].name} holds no samples{clips.entries[row].where}"
+        faults.setdefault(row, (sentence, Problem(signals[row].name, NO_SAMPLES)))
+    bad = {(owners[row], row): fault for row, fault in faults.items()}
+    for at in np.flatnonzero(table.counts == 0).tolist():
+        error = errors[path := entries.paths[at]]
+        bad[at, 0] = f"{error}{listed[at].where}", Problem(path, error.reason)
+    if faults:
+        clips = clips.take(np.delete(np.arange(len(clips)), list(faults)))
+    all_listed = not clips and listed[0].source
     hint = " If the audio lies in another folder, pass it as root=." if all_listed else ""
-    indexer.settle(bad, len(clips), "clips", hint)
+    indexer.settle([bad[at] for at in sorted(bad)], len(clips), "clips", hint)
     return clips
 
 
-def as_columns(clips: list[Clip], lengths: list[int]) -> dict[str, list[Any]]:
+def _cut_to_segments(clips: Clips) -> dict[int, tuple[str, Problem]]:
+    """Set each clip's span to what its entry asks for. Gives the faults of those that cannot be."""
+    faults, rates = {}, clips.signals.columns["rate"]
+    for row, entry in enumerate(clips.entries):
+        if entry is not UNLISTED and (entry.offset or entry.duration is not None):
+            try:
+                span = entry.span(clips.samples.item(row), rates.item(row))
+                clips.first[row], clips.samples[row] = span
+            except ValueError as error:
+                cause = f"{clips.signals[row].name}: {error}"
+                faults[row] = cause + entry.where, Problem(entry.source, cause, entry.line)
+    return faults
+
+
+def as_columns(clips: Clips, lengths: np.ndarray) -> dict[str, Any]:
     """The columns of ``records``."""
-    listed = ("id", "speaker", "text", "normalized_text")
+    column, entries = clips.signals.columns, clips.entries
     return {
-        "path": [clip.signal.path for clip in clips],
+        "path": column["path"].tolist(),
         "samples": lengths,
-        "channels": [clip.signal.channels for clip in clips],
-        "sample_rate": [clip.signal.rate for clip in clips],
-        "key": [clip.signal.key for clip in clips],
-        "offset": [clip.first for clip in clips],
-        **{name: [getattr(clip.entry, name) for clip in clips] for name in listed},
+        "channels": column["channels"],
+        "sample_rate": column["rate"],
+        "key": column["key"].tolist(),
+        "offset": clips.first,
+        "id": [entry.id for entry in entries],
+        "speaker": [entry.speaker for entry in entries],
+        "text": [entry.text for entry in entries],
+        "normalized_text": [entry.normalized_text for entry in entries],
     }
 
 
@@ -226,12 +292,12 @@ def is_records(table: Table) -> bool:
     return table.path == IN_MEMORY and {"samples", "key", "offset"} <= set(table.header or ())
 
 
-def check_records(clips: list[Clip], lengths: list[int]) -> None:
+def check_records(clips: Clips, lengths: np.ndarray) -> None:
     """Refuse another dataset's ``records`` unless they are whole files, as the clips now are."""
     table, _ = clips[0].entry.origin or (None, 0)
     if table is None or not is_records(table):
         return
-    for clip, length in zip(clips, lengths, strict=True):
+    for clip, length in zip(clips, lengths.tolist(), strict=True):
         _, at = clip.entry.origin or (None, 0)
         row = dict(zip(table.header or (), table.rows[at], strict=True))
         is_whole = not row["offset"] and row["samples"] in (clip.samples, length)
@@ -258,35 +324,43 @@ def require_same(
         raise RecordError(message, list(map(Problem, (one.name for one in odd), causes)))
 
 
-def common_rate(clips: Sequence[Signal], sample_rate: int | None, resample: bool) -> int | None:
+def require_one_dtype(clips: Signals) -> None:
+    if len(clips.one_of_each("dtype")) > 1:
+        fix = "Only clips of one dtype can be joined."
+        require_same([*clips], lambda one: f"dtype {np.dtype(one.dtype).name}", fix)
+
+
+def common_rate(clips: Signals, sample_rate: int | None, resample: bool) -> int | None:
     """The rate of the items. Arrays state none, so they are taken to have this one."""
-    rated = [clip for clip in clips if clip.rate]
-    if resample and len(rated) < len(clips):
-        array = next(clip for clip in clips if not clip.rate)
+    rates = clips.columns["rate"]
+    if resample and not rates.all():
+        array = clips[int(rates.argmin())]
         raise ArgumentError(f"resample=True needs audio files, but {array.name} states no rate.")
-    if not rated:
+    if not len(stated := rates[rates != 0]):
         return sample_rate
-    rate = sample_rate or commonest(clip.rate for clip in rated)
+    if (stated == (sample_rate or stated[0])).all():
+        return int(stated[0])
+    rate: int = sample_rate or commonest(stated.tolist())
     if not resample:
         fix = f"Pass sample_rate={rate}, resample=True to convert them as they are read."
+        rated = [clip for clip in clips if clip.rate]
         require_same(rated, lambda clip: f"a rate of {clip.rate} Hz", fix, f"a rate of {rate} Hz")
-    elif sample_rate is None and (higher := [clip for clip in rated if clip.rate > rate]):
-        best = max(clip.rate for clip in higher)
+    elif sample_rate is None and len(higher := clips.take(rates > rate)):
         warn(
-            f"{len(higher):,} of {len(rated):,} clips, such as {higher[0].name}, lose their upper "
-            f"frequencies at {rate} Hz, the commonest rate. Pass sample_rate={best} to keep them, "
-            f"or sample_rate={rate}.",
+            f"{len(higher):,} of {len(stated):,} clips, such as {higher[0].name}, lose their upper "
+            f"frequencies at {rate} Hz, the commonest rate. Pass sample_rate={stated.max()} to "
+            f"keep them, or sample_rate={rate}.",
             stacklevel=3,
         )
     return rate
 
 
-def check_channels(clips: Sequence[Signal], channels: str | int, chunked: bool) -> None:
+def check_channels(clips: Signals, channels: str | int, chunked: bool) -> None:
+    counts = clips.columns["channels"]
     if isinstance(channels, int):
-        few = [f"{clip.name} has {clip.channels}" for clip in clips if clip.channels <= channels]
-        if few:
+        if few := [f"{clip.name} has {clip.channels}" for clip in clips.take(counts <= channels)]:
             headline = f"{len(few):,} clips have too few channels for channels={channels}."
             raise RecordError(listing(headline, few, "Channels count from 0."))
-    elif channels == "all" and chunked:
+    elif channels == "all" and chunked and (counts != counts[0]).any():
         fix = "Their chunks cannot share a batch. Pass channels='mix' or the index of a channel."
-        require_same(clips, lambda clip: f"{clip.channels} channel(s)", fix)
+        require_same([*clips], lambda clip: f"{clip.channels} channel(s)", fix)

@@ -34,11 +34,11 @@ from mpdata.errors import (
     whole_number,
 )
 from mpdata.formats.audio.decoder import AUDIO_DECODERS
-from mpdata.formats.audio.resample import read_resampled, resampled_length
+from mpdata.formats.audio.resample import read_resampled
 from mpdata.formats.decoder import suffixes_of
 from mpdata.formats.drawing import Waveform, counted, duration
-from mpdata.formats.signals import Signal
-from mpdata.formats.spans import place_of, read_span
+from mpdata.formats.signals import Signal, Signals
+from mpdata.formats.spans import place_of, places_of, read_span
 from mpdata.process.records.table import Records, TextColumn
 from mpdata.storage.paths import AnyPath
 
@@ -173,55 +173,51 @@ class AudioChunkDataset(BuiltinDataset):
             allow_empty=join or (short == "drop" and chunk_length is not None),
             peak_of=None if check_peak(peak) is None else self._channel_rule,
         )
-        signals = [clip.signal for clip in clips]
+        signals = clips.signals
         audio_clips.check_channels(signals, self._channel_rule, chunked=chunk_length is not None)
         if join:
-            fix = "Only clips of one dtype can be joined."
-            audio_clips.require_same(signals, lambda one: f"dtype {np.dtype(one.dtype).name}", fix)
-        self._pad_value = check_pad_value("pad_value", pad_value, signals)
+            audio_clips.require_one_dtype(signals)
+        self._pad_value = check_pad_value("pad_value", pad_value, signals.one_of_each("dtype"))
         self.sample_rate = audio_clips.common_rate(signals, sample_rate, resample)
         self._item_rate = rate = self.sample_rate or 0
-        lengths = [resampled_length(c.samples, c.signal.rate or rate, rate) for c in clips]
+        lengths = clips.lengths(rate)
 
         audio_clips.check_records(clips, lengths)
         table, problems = audio_clips.as_columns(clips, lengths), list[str]()
         if columns.keys:
-            origins = [clip.entry.origin for clip in clips]
+            origins = [entry.origin for entry in clips.entries]
             columns.extend(table, SourceColumns(indexer.storage, table["path"], origins), problems)
             self._mpdata_columns = columns
         partners = {
-            key: find_aligned(key, where, clips, rate * resample, indexer, problems)
+            key: Signals.of(find_aligned(key, where, clips, rate * resample, indexer, problems))
             for key, where in aligned.items()
         }
         refuse(problems)
         for others in partners.values():
             audio_clips.check_channels(others, self._channel_rule, chunk_length is not None)
-            check_pad_value("pad_value", pad_value, others)
-        self._mpdata_aligned = {
-            key: (Records(others, Signal._fields), _places(others))
-            for key, others in partners.items()
-        }
+            check_pad_value("pad_value", pad_value, others.one_of_each("dtype"))
+        self._mpdata_aligned = {key: _packed(others) for key, others in partners.items()}
 
         self._feature_signals = None
         if features is not None:
             found = find_features(
                 features,
                 clips,
-                [max(length, min_length or 0) for length in lengths],
+                np.maximum(lengths, min_length or 0).tolist(),
                 hop_length=chunking.hop,
                 tolerance=frame_tolerance,
                 layout=feature_layout,
                 indexer=indexer,
             )
             self._feature_pad = check_pad_value("feature_pad_value", feature_pad_value, found)
-            self._feature_signals = Records(found, Signal._fields)
-            self._feature_places = _places(found)
+            self._feature_signals, self._feature_places = _packed(Signals.of(found))
         self._mpdata_copies = Copies(indexer.fingerprints, has_whole=peak is not None)
-        self._clip_signals = Records(signals, Signal._fields)
-        self._clip_spans = Records([(c.first, c.samples, c.gain(peak)) for c in clips])
-        self._clip_places = _places(signals)
-        rates = {one.rate for each in (signals, *partners.values()) for one in each}
-        self._is_verbatim = peak is None and rates <= {0, rate} and not any(c.first for c in clips)
+        self._clip_signals, self._clip_places = _packed(signals)
+        spans = {"first": clips.first, "samples": clips.samples, "gain": clips.gains(peak)}
+        self._clip_spans = Records.from_columns(spans)
+        rates = np.concatenate([each.columns["rate"] for each in (signals, *partners.values())])
+        is_resampled = rates[rates != rate].any()
+        self._is_verbatim = peak is None and not is_resampled and not clips.first.any()
         self.records = Records.from_columns(table)
         self.paths = self.records.column("path")
         self._cut(chunking)
@@ -266,8 +262,7 @@ class AudioChunkDataset(BuiltinDataset):
 
     def _mpdata_keep(self, rows: np.ndarray) -> None:
         def kept(signals: Records) -> tuple[Records, TextColumn]:
-            signals = take(signals, rows)
-            return signals, _places([Signal(*row) for row in signals])
+            return _packed(Signals.of(take(signals, rows)))
 
         self._clip_signals, self._clip_places = kept(self._clip_signals)
         self._clip_spans = take(self._clip_spans, rows)
@@ -409,8 +404,10 @@ class AudioChunkDataset(BuiltinDataset):
         return display.clip_figure(waveform, signal, samples, span, part, text, caption)
 
 
-def _places(signals: list[Signal]) -> TextColumn:
-    return Records.from_columns({"place": list(map(place_of, signals))}).column("place")
+def _packed(signals: Signals) -> tuple[Records, TextColumn]:
+    """The signals and their places, as tables that workers share."""
+    places = Records.from_columns({"place": places_of(signals)})
+    return Records.from_columns(signals.columns), places.column("place")
 
 
 def _padded(values: np.ndarray, length: int, pad_value: float) -> np.ndarray:

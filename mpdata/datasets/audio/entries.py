@@ -1,5 +1,6 @@
 """One clip as a list names it, before its audio is opened."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from mpdata.datasets.tables import Origin
@@ -48,3 +49,22 @@ class Entry(NamedTuple):
         first = round(self.offset * rate)
         count = samples if self.duration is None else round(self.duration * rate)
         return first, min(count, samples - first)
+
+
+UNLISTED = Entry("")
+
+
+class Entries:
+    """Many entries. The files that no list names share ``UNLISTED``, and so cost no object."""
+
+    def __init__(self, listed: Iterable[Entry] = ()) -> None:
+        self.listed = list(listed)
+        self.paths = [entry.path for entry in self.listed]
+
+    def add_listed(self, listed: list[Entry]) -> None:
+        self.listed += listed
+        self.paths += [entry.path for entry in listed]
+
+    def add_files(self, paths: list[str]) -> None:
+        self.listed += [UNLISTED] * len(paths)
+        self.paths += paths

@@ -5,10 +5,17 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from mpdata.datasets.audio.clips import is_records
-from mpdata.datasets.audio.entries import Entry
+from mpdata.datasets.audio.entries import Entries
 from mpdata.datasets.audio.list_files import read_entries
 from mpdata.datasets.indexing import Indexer
-from mpdata.datasets.sources import Resolved, resolve, root_folder, sources_in, stated_lists
+from mpdata.datasets.sources import (
+    Resolved,
+    local_files,
+    resolve,
+    root_folder,
+    sources_in,
+    stated_lists,
+)
 from mpdata.datasets.tables import as_list, table_in
 from mpdata.errors import RecordError, listing, warn
 from mpdata.formats.arrays.decoder import ARRAY_DECODERS
@@ -31,29 +38,37 @@ OTHER_MEDIA = (
 class AudioRows(NamedTuple):
     """A source that is resolved already, and how to index it. ``scan`` passes one."""
 
-    entries: list[Entry]
+    entries: Entries
     indexer: Indexer
 
 
 def find_entries(
     storage: Storage, source: Any, root: paths.AnyPath | None, asked: Collection[str] = ()
-) -> list[Entry]:
+) -> Entries:
     """What a source names, with absolute paths. Names given one by one keep their order."""
     if table := table_in(source := as_list(source)):
         if is_records(table):  # Their offsets count samples, so ``check_records`` sees to them.
             table.roles["offset"] = None
-        return read_entries(HeldRows(storage, table), root_folder(storage, root))
-    named, folder, entries = sources_in(source), root_folder(storage, root), []
+        return Entries(read_entries(HeldRows(storage, table), root_folder(storage, root)))
+    named, folder, entries = sources_in(source), root_folder(storage, root), Entries()
+    audio = suffixes_of(AUDIO_DECODERS)
+    plain = local_files(
+        storage, [name for name, _ in named if name.lower().endswith(audio)], folder
+    )
     for name, stated in named:
+        if name in plain and not stated:
+            entries.add_files([plain[name]])
+            continue
         # The root is where a list's paths start. The list itself may lie elsewhere.
         may_be_own = stated or is_list(name)
         is_own = may_be_own and any(map(storage.is_file, resolve(storage, name).files))
         found = resolve(storage, name, "" if is_own else folder)
-        for file in stated_lists(found) if stated else clip_files(found):
-            if stated or is_list(file):
-                entries += read_entries(ListText(storage, file, stated), folder, asked)
-            else:
-                entries.append(Entry(file))
+        files = stated_lists(found) if stated else clip_files(found)
+        if stated or is_list(files[0]):  # Lists and clips never come together.
+            for file in files:
+                entries.add_listed(read_entries(ListText(storage, file, stated), folder, asked))
+        else:
+            entries.add_files(files)
     return entries
 
 
@@ -75,7 +90,8 @@ def clip_files(found: Resolved) -> list[str]:
     try:
         files = found.select(audio, arrays, pyav.AUDIO_SUFFIXES, pyav.VIDEO_SUFFIXES)
         # ParallelWaveGAN keeps the means and scales of its features among its clips.
-        clips = [f for f in files if paths.stem(f) != "stats" or not f.lower().endswith(arrays)]
+        stats = {f for f in files if "stats." in f and paths.stem(f) == "stats"}
+        clips = [f for f in files if f not in stats or not f.lower().endswith(arrays)]
         if not clips:
             raise RecordError(f"{found.path} holds statistics, but no clips.")
     except RecordError:
@@ -84,14 +100,16 @@ def clip_files(found: Resolved) -> list[str]:
         return [kaldi]
     if kaldi in found.files and clips[0].lower().endswith(pyav.PyAV.suffixes):
         return [kaldi]
-    if clips[0].lower().endswith(audio):
+    if len(clips) == len(found.files):
+        return clips
+    rest = Resolved(found.kind, found.path, list(set(found.files).difference(clips)))
+    if clips[0].lower().endswith(audio) and (others := rest.having(pyav.AUDIO_SUFFIXES)):
         # Both a.wav and a.m4a.wav are taken to be converted from a.m4a, in whatever folder.
         stems = {paths.stem(clip) for clip in clips}
-        others = found.having(pyav.AUDIO_SUFFIXES)
-        if others := [f for f in others if stems.isdisjoint([paths.stem(f), os.path.basename(f)])]:
-            clips = sorted(clips + others, key=paths.natural_order)
-    taken = set(clips)
-    if left := [f for f in found.having(pyav.PyAV.suffixes + OTHER_MEDIA) if f not in taken]:
+        others = [f for f in others if stems.isdisjoint([paths.stem(f), os.path.basename(f)])]
+        clips = paths.naturally_sorted(clips + others)
+        rest.files = list(set(rest.files).difference(others))
+    if left := rest.having(pyav.PyAV.suffixes + OTHER_MEDIA):
         headline = f"{len(left):,} media file(s) in {found.path} are left out."
         fix = (
             "They are videos beside audio files, share a clip's name, or are of a rare kind. "

@@ -11,7 +11,6 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Hashable
 from typing import TYPE_CHECKING, BinaryIO, cast
 
 import numpy as np
@@ -24,7 +23,7 @@ from mpdata.formats.spans import place_of, read_span
 from mpdata.process.kinds.sound import SUFFIXES
 from mpdata.process.kinds.sound_seeks import UNKNOWN_LENGTH, seek_limits, skip
 from mpdata.storage.mounts import Storage
-from mpdata.storage.store import Store
+from mpdata.storage.store import EXCERPT_HEAD, Store
 
 if TYPE_CHECKING:
     from soundfile import SoundFile
@@ -42,7 +41,7 @@ FINDERS = {
     **dict.fromkeys(chunks.FAMILIES, chunks.parts),
 }
 MOST_KINDS = 1000
-_confirmed: dict[Hashable, Signal] = {}  # By kind of WAV header, a file that was read at offsets.
+_confirmed: dict[bytes, Signal] = {}  # By kind of WAV header, a file that was read at offsets.
 
 
 @AUDIO_DECODERS.register
@@ -58,13 +57,14 @@ class Libsndfile(AudioDecoder):
     def read_header(self, store: Store, path: str) -> Signal:
         """libsndfile is asked once for each kind of plain WAV header, and for every other file."""
         with store.open(path) as file:
-            kind, layout = wav.kind(file) or (None, None)
-        if layout and (like := _confirmed.get(kind)):
-            return like._replace(path=path, samples=layout.samples, offset=layout.offset)
+            head, size = file.read(EXCERPT_HEAD), file.seek(0, os.SEEK_END)
+        if signal := recall(path, 0, head, size):
+            return signal
         signal = self._ask(store, path)
-        is_as_stated = layout and (signal.offset, signal.samples) == (layout.offset, layout.samples)
-        if is_as_stated and signal.pcm and len(_confirmed) < MOST_KINDS:
-            _confirmed[kind] = signal._replace(path="")
+        if (kind := wav.kind(head, size)) and signal.pcm and len(_confirmed) < MOST_KINDS:
+            shared, offset, length = kind
+            if (offset, length) == (signal.offset, signal.samples * _width(signal)):
+                _confirmed[shared] = signal._replace(path="")
         return signal
 
     def _ask(self, store: Store, path: str) -> Signal:
@@ -104,6 +104,20 @@ class Libsndfile(AudioDecoder):
         return samples.T
 
 
+def recall(path: str, stamp: int, head: bytes, size: int) -> Signal | None:
+    """A file's signal from its first bytes, if libsndfile has confirmed one of its kind."""
+    if (kind := wav.kind(head, size)) and (like := _confirmed.get(kind[0])):
+        samples, rest = divmod(kind[2], _width(like))
+        if not rest:
+            return Signal._make((path, stamp, samples) + like[3:])  # noqa: RUF005 (it is quicker)
+    return None
+
+
+def _width(plain: Signal) -> int:
+    """The bytes of one sample in all channels."""
+    return plain.channels * int(plain.pcm[2:])
+
+
 def _describe(store: Store, path: str, file: BinaryIO, part: Part | None) -> Signal:
     with open_part(store, path, part) as sound:
         samples = sound.frames
@@ -126,7 +140,7 @@ def _over_4_gib(store: Store, path: str, error: chunks.TooLong) -> Signal:
         with _bytes_of(store, path, error.beginning) as beginning:
             signal = _describe(store, path, beginning, error.beginning)
         if signal.pcm:
-            return signal._replace(samples=error.size // (signal.channels * int(signal.pcm[2:])))
+            return signal._replace(samples=error.size // _width(signal))
     raise error
 
 

@@ -2,7 +2,6 @@
 
 import os
 import struct
-from collections.abc import Hashable
 from typing import BinaryIO, NamedTuple
 
 from mpdata.formats.audio.chunks import STREAMED_SIZE
@@ -10,6 +9,8 @@ from mpdata.formats.audio.chunks import STREAMED_SIZE
 BYTE_ORDERS = {b"RIFF": "<", b"RF64": "<", b"RIFX": ">"}
 EXTENSIBLE = 0xFFFE
 MAX_CHUNKS = 64
+RIFF, CHUNK = struct.Struct("<4sI4s"), struct.Struct("<4sI")
+WRAPPED = (b"wvpk", b"OggS")  # libsndfile refuses plain samples that start as these codecs do.
 # By format tag and bytes per sample: the kind of number, and libsndfile's name for it.
 SAMPLE_TYPES = {
     (1, 1): ("u1", "PCM_U8"),
@@ -60,27 +61,7 @@ def _chunks(file: BinaryIO) -> tuple[str, dict[bytes, Chunk]]:
 
 def layout(file: BinaryIO) -> WavLayout | None:
     """Where and how a WAV file stores plain samples, or None if it has none."""
-    return _layout(*_chunks(file))
-
-
-def kind(file: BinaryIO) -> tuple[Hashable, WavLayout] | None:
-    """What a file's header shares with others of another length, and its layout.
-
-    Only a file whose samples run exactly to its stated end has a kind.
-    """
     order, chunks = _chunks(file)
-    if not (found := _layout(order, chunks)) or not found.samples or b"RIFF" in chunks:
-        return None
-    data, end = chunks.pop(b"data"), file.seek(0, os.SEEK_END)
-    file.seek(0)
-    is_exact = file.read(8) == b"RIFF" + (end - 8).to_bytes(8, "little")[:4] and end < 2**31
-    whole = found.samples * found.channels * int(found.pcm[2:])
-    if not is_exact or not data.stated_size == whole == end - data.offset:
-        return None
-    return (chunks[b"fmt "].head, *((name, chunk.offset) for name, chunk in chunks.items())), found
-
-
-def _layout(order: str, chunks: dict[bytes, Chunk]) -> WavLayout | None:
     if b"data" not in chunks or b"fmt " not in chunks or len(form := chunks[b"fmt "].head) < 16:
         return None
     tag, channels, _, _, block, bits = struct.unpack_from(order + "HHIIHH", form)
@@ -91,6 +72,32 @@ def _layout(order: str, chunks: dict[bytes, Chunk]) -> WavLayout | None:
         return None
     data, (kind, subtype) = chunks[b"data"], SAMPLE_TYPES[tag, width]
     return WavLayout(data.offset, order + kind, subtype, channels, data.size // block)
+
+
+def kind(head: bytes, size: int) -> tuple[bytes, int, int] | None:
+    """What a header shares with those of other lengths, and the offset and size of the samples.
+
+    Only a file whose samples run exactly to its stated end has a kind.
+
+    Args:
+        head: The first bytes of the file.
+        size: The size of the file.
+    """
+    if len(head) < 12 or size >= 2**31 or RIFF.unpack_from(head) != (b"RIFF", size - 8, b"WAVE"):
+        return None
+    shared, at = b"", 12
+    while (start := at + 8) <= len(head):
+        name, length = CHUNK.unpack_from(head, at)
+        if name == b"data":
+            is_exact = length and size - start in (length, length + length % 2)
+            return (
+                (shared, start, length)
+                if is_exact and head[start : start + 4] not in WRAPPED
+                else None
+            )
+        shared += head[at : start + length if name == b"fmt " else start]
+        at = start + length + length % 2
+    return None
 
 
 def is_cut_short(file: BinaryIO) -> bool:

@@ -313,7 +313,8 @@ def _encode(values: Any, label: str | int) -> tuple[str, list[Any]]:
         row = next(i for i, value in enumerate(values) if is_bad(value))
         return RecordError(f"Row {row}, column {label!r}: {values[row]!r} {problem}")
 
-    kinds = set(map(_kind, set(map(type, values)))) or {"str"}
+    types = set(map(type, values))
+    kinds = set(map(_kind, types)) or {"str"}
     if None in kinds:
         raise refuse(lambda v: not _kind(type(v)), "is no str, bytes, int or float. Convert it.")
     if kinds == {"int"}:
@@ -327,10 +328,21 @@ def _encode(values: Any, label: str | int) -> tuple[str, list[Any]]:
     first = _kind(type(values[0])) if len(values) else "str"
     if len(kinds) > 1:
         raise refuse(lambda v: _kind(type(v)) != first, f"is no {first} like row 0. Convert it.")
-    if first == "str":
-        values = [os.fsdecode(value).encode("utf-8", "surrogatepass") for value in values]
-    offsets = np.fromiter(itertools.accumulate(map(len, values), initial=0), "<i8")
-    return str(first), [offsets, b"".join(values), bytes(-offsets.item(-1) % 8)]
+    if first == "bytes":
+        return "bytes", _end_to_end(values, b"".join(values))
+    if types != {str}:
+        values = list(map(os.fsdecode, values))
+    if (text := "".join(values)).isascii():  # Then a character is a byte.
+        return "str", _end_to_end(values, text.encode())
+    values = [value.encode("utf-8", "surrogatepass") for value in values]
+    return "str", _end_to_end(values, b"".join(values))
+
+
+def _end_to_end(values: Sequence[str | bytes], data: bytes) -> list[Any]:
+    offsets = np.zeros(len(values) + 1, "<i8")
+    if data:
+        np.cumsum(np.fromiter(map(len, values), np.int64, len(values)), out=offsets[1:])
+    return [offsets, data, bytes(-len(data) % 8)]
 
 
 def _too_big_for_float(value: object) -> bool:

@@ -12,8 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mpdata import AudioChunkDataset, MpdataError, ReadError, RecordError
-from mpdata.datasets.audio import clips as audio_clips
-from mpdata.datasets.audio import features as audio_features
+from mpdata.datasets.indexing import Probe
 from tests.datasets.audio.test_dataset import HOP, write, write_mel
 from tests.formats.audio.test_libsndfile import TOLERANCE
 from tests.helpers import QUICK
@@ -30,13 +29,13 @@ def data(tmp_path):
 @pytest.fixture
 def probed(monkeypatch):
     """The names of the files whose headers were read."""
-    names = []
+    names, index = [], Probe.index
 
-    def counting(probe):
-        return lambda store, path: names.append(os.path.basename(path)) or probe(store, path)
+    def counting(probe, store, path, name):
+        names.append(os.path.basename(path))
+        return index(probe, store, path, name)
 
-    monkeypatch.setattr(audio_clips, "clips_in", counting(audio_clips.clips_in))
-    monkeypatch.setattr(audio_features, "stored_arrays", counting(audio_features.stored_arrays))
+    monkeypatch.setattr(Probe, "index", counting)
     return names
 
 
@@ -68,7 +67,7 @@ def test_a_second_start_reads_only_the_headers_that_changed(data, probed, option
     [
         lambda old: b"",
         lambda old: old[: len(old) // 2],
-        lambda old: old.replace(b" 501,", b" 401,").replace(b" 32,", b" 31,"),
+        lambda old: old.replace((501).to_bytes(8, "little"), bytes(8)).replace(b" 32,", b" 31,"),
     ],
     ids=["empty", "cut", "altered"],
 )

@@ -1,0 +1,94 @@
+"""The headers of many files, held by column, and the file that caches them.
+
+With an object for each file, making and collecting those would take longer than a ``stat``.
+"""
+
+import functools
+import itertools
+import json
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mpdata.formats.signals import as_column
+from mpdata.process.records.table import Records
+
+Row = tuple[Any, ...]
+Indexed = tuple[str, int, int, Sequence[Row]]  # A file's name, stamp, fingerprint and rows.
+UNMARKED = 1  # It stands in place of a fingerprint, of which release 0.1 took none.
+
+
+class HeaderTable:
+    """Some columns have a value for each file, and the rest one for each row that a probe gave.
+
+    Args:
+        per_file: The names, the stamps, the fingerprints, and how many rows each file has.
+        columns: The fields of the rows. There may be none if there are no rows.
+    """
+
+    def __init__(self, per_file: Iterable[np.ndarray], columns: Iterable[np.ndarray]) -> None:
+        self._per_file, self.columns = list(per_file), list(columns)
+        self.names, self.stamps, self.fingerprints, self.counts = self._per_file
+
+    @classmethod
+    def of(cls, files: Iterable[Indexed] = ()) -> "HeaderTable":
+        *facts, rows = [*zip(*files, strict=True)] or [()] * 4
+        columns = zip(*itertools.chain.from_iterable(rows), strict=True)
+        return cls(map(as_column, [*facts, [*map(len, rows)]]), map(as_column, columns))
+
+    def __add__(self, other: "HeaderTable") -> "HeaderTable":
+        per_file = zip(self._per_file, other._per_file, strict=True)
+        columns = zip(*filter(None, (self.columns, other.columns)), strict=True)
+        return HeaderTable(map(np.concatenate, per_file), map(np.concatenate, columns))
+
+    def take(self, files: np.ndarray) -> "HeaderTable":
+        """A table of the files at these positions."""
+        counts = self.counts[files]
+        shifts = np.cumsum(self.counts)[files] - np.cumsum(counts)
+        rows = np.arange(counts.sum()) + np.repeat(shifts, counts)
+        return HeaderTable((c[files] for c in self._per_file), (c[rows] for c in self.columns))
+
+    def find(self, names: Iterable[str]) -> np.ndarray:
+        """The position of each file, or -1."""
+        return np.fromiter(map(self._positions.get, names, itertools.repeat(-1)), np.int64)
+
+    def get(self, name: str) -> Indexed | None:
+        if (at := self._positions.get(name)) is None:
+            return None
+        return name, self.stamps.item(at), self.fingerprints.item(at), self.rows[at]
+
+    @functools.cached_property
+    def rows(self) -> list[list[Row]]:
+        """The rows of each file."""
+        rows = zip(*(column.tolist() for column in self.columns), strict=True)
+        return [list(itertools.islice(rows, count)) for count in self.counts.tolist()]
+
+    @functools.cached_property
+    def _positions(self) -> dict[str, int]:
+        return dict(zip(self.names.tolist(), itertools.count()))
+
+    def save(self, path: str) -> None:
+        """Format 2 is a ``Records`` with a row for each column: 64-bit ints, or a JSON list."""
+        Records(
+            ("json", json.dumps(column.tolist()).encode())
+            if column.dtype == object
+            else ("int", column.astype("<i8").tobytes())
+            for column in (*self._per_file, *self.columns)
+        ).save(path)
+
+    @classmethod
+    def load(cls, path: str) -> "HeaderTable":
+        columns = [
+            np.fromiter(json.loads(data), object) if kind == "json" else np.frombuffer(data, "<i8")
+            for kind, data in Records.load(path)
+        ]
+        return cls(columns[:4], columns[4:])
+
+    @classmethod
+    def load_format_1(cls, path: str, as_row: Callable[..., Row]) -> "HeaderTable":
+        """Release 0.1 saved each file's name, its stamp, and its rows as JSON."""
+        return cls.of(
+            (name, stamp, UNMARKED, [as_row(*values) for values in json.loads(rows)])
+            for name, stamp, rows in Records.load(path)
+        )
