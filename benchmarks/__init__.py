@@ -1,1 +1,1 @@
-"""mpdata beside the datasets that people write by hand. See docs/performance.md."""
+"""mpdata beside its peers and the datasets that people write by hand. See docs/performance.md."""

@@ -1,62 +1,51 @@
-"""The rows whose sides need a process each.
+"""Sides that need a process each.
 
-mpdata's loader makes the forkserver import torch for every loader in its process, and the time
-and memory of a fork depend on all that the parent holds.
+mpdata's loader installs fork hooks, and makes the forkserver import torch for every loader in its
+process. The time and memory of a fork also depend on all that the parent holds.
+
+A side is named as ``["module:factory", *arguments]``. The factory sets it up and returns a
+function, which is then called once for each repeat. Arguments and answers travel as JSON.
 """
 
 import contextlib
-import dataclasses
 import functools
+import importlib.util
 import json
-import multiprocessing
 import os
+import pkgutil
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from statistics import median
 from typing import Any
 
-import mpdata
-from benchmarks.measure import Disagreement, Result, interleave
-from benchmarks.rows import Settings
+import torch  # It is imported at the top, as in a user's script.
 
-FEW_RECORDS, MOST_EXTRA_MB, MOST_SLOWDOWN = 1_000, 5, 1.25
-MOST_RECORD_REPEATS = 3  # each takes as long as a whole row of the other table
-Answers = dict[str, list[dict[str, Any]]]
-
-
-@dataclasses.dataclass
-class RecordsResult:
-    """For the sides "few", "many" and "list": one figure for each repeat."""
-
-    method: str
-    count: int
-    megabytes: dict[str, list[float]]
-    seconds: dict[str, list[float]]
-
-    def extra(self, side: str) -> float:
-        return median(self.megabytes[side]) - median(self.megabytes["few"])
-
-    def slowdown(self, side: str) -> float:
-        return median(self.seconds[side]) / median(self.seconds["few"])
+from benchmarks.measure import interleave
 
 
 @contextlib.contextmanager
-def started(sides: Mapping[str, list[Any]]) -> Iterator[dict[str, subprocess.Popen[str]]]:
-    """A process for each side, all set up and idle. Each ends when its input is closed."""
-    command = [sys.executable, str(Path(__file__).with_name("side.py"))]
+def started(sides: Mapping[str, list[Any]]) -> Iterator[Callable[..., dict[str, list[Any]]]]:
+    """Start the sides, and give a function of ``repeats, *arguments`` that asks them in turn."""
+    # Children use this process's mpdata, installed or not.
+    roots = [Path(importlib.util.find_spec("mpdata").origin).parents[1], Path(__file__).parents[1]]
+    path = os.pathsep.join(map(str, [*roots, *filter(None, [os.environ.get("PYTHONPATH")])]))
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    # The mpdata that this process uses, installed or not.
-    pipes["env"] = {**os.environ, "PYTHONPATH": str(Path(mpdata.__file__).parents[1])}
-    with contextlib.ExitStack() as stack:
+    pipes["env"] = {**os.environ, "PYTHONPATH": path}
+    command = [sys.executable, "-m", "benchmarks.apart"]
+
+    def ask_in_turn(repeats: int, *arguments: Any) -> dict[str, list[Any]]:
+        asks = {name: functools.partial(_ask, one, arguments) for name, one in processes.items()}
+        return interleave(asks, repeats)
+
+    with contextlib.ExitStack() as stack:  # Each process ends when its input is closed.
         processes = {
             name: stack.enter_context(subprocess.Popen([*command, json.dumps(side)], **pipes))
             for name, side in sides.items()
         }
         for process in processes.values():
             _answer(process)
-        yield processes
+        yield ask_in_turn
 
 
 def _answer(process: Any) -> Any:
@@ -65,49 +54,15 @@ def _answer(process: Any) -> Any:
     return json.loads(line)
 
 
-def _ask(process: Any, method: str) -> Any:
-    print(json.dumps(method), file=process.stdin, flush=True)
+def _ask(process: Any, arguments: Any) -> Any:
+    print(json.dumps(arguments), file=process.stdin, flush=True)
     return _answer(process)
 
 
-def ask_in_turn(processes: Mapping[str, Any], method: str, repeats: int) -> Answers:
-    sides = {name: functools.partial(_ask, process, method) for name, process in processes.items()}
-    return interleave(sides, repeats)
-
-
-def require_same(label: str, answers: Answers, *sides: str) -> None:
-    outputs = [answer["output"] for side in sides for answer in answers[side]]
-    if any(output != outputs[0] for output in outputs):
-        raise Disagreement(f"{label}: the checksums differ: {outputs}.")
-
-
-def _figures(answers: Answers, key: str, unit: float = 1) -> dict[str, list[float]]:
-    return {side: [answer[key] / unit for answer in answers[side]] for side in answers}
-
-
-def second_epoch(settings: Settings, method: str = "forkserver") -> list[Result]:
-    row = (f"First batch of epoch 2, {method}", "Stock loader", "Workers", 20)
-    if method not in multiprocessing.get_all_start_methods():
-        return [Result(*row, skipped=f"no {method} here")]
-    with started({name: ["second epoch", name] for name in ("torch", "mpdata")}) as processes:
-        answers = ask_in_turn(processes, method, settings.repeats)
-    require_same(row[0], answers, "torch", "mpdata")
-    seconds = _figures(answers, "seconds")
-    return [Result(*row, seconds["torch"], seconds["mpdata"])]
-
-
-def records(settings: Settings, methods: Sequence[str] = ("fork", "spawn")) -> list[RecordsResult]:
-    count, results = settings.sizes.records, []
-    sides = {
-        "few": ["memory", "mpdata", FEW_RECORDS],
-        "many": ["memory", "mpdata", count],
-        "list": ["memory", "list", count],
-    }
-    with started(sides) as processes:
-        for method in methods:
-            if method in multiprocessing.get_all_start_methods():
-                answers = ask_in_turn(processes, method, min(settings.repeats, MOST_RECORD_REPEATS))
-                require_same(f"Records under {method}", answers, "many", "list")
-                figures = _figures(answers, "bytes", 1e6), _figures(answers, "seconds")
-                results.append(RecordsResult(method, count, *figures))
-    return results
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    factory, *given = json.loads(sys.argv[1])
+    side = pkgutil.resolve_name(factory)(*given)
+    print(json.dumps("ready"), flush=True)
+    for request in sys.stdin:
+        print(json.dumps(side(*json.loads(request))), flush=True)

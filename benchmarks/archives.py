@@ -1,31 +1,37 @@
 """Tar shards: the speed of a shuffled pass, and what grows with the number of members.
 
-Run it as ``python benchmarks/archives.py``. It needs fork, psutil and webdataset, and 250 MB
-in the temporary folder. Each side has a process of its own, and the files are in the page cache.
+Run it as ``python -m benchmarks.archives``. It needs fork. Each side has a process of its own, and
+the files are in the page cache.
 """
 
-import argparse
+import functools
+import importlib.util
 import io
-import json
 import os
-import subprocess
 import sys
 import tarfile
-import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from statistics import median
 
 import numpy as np
+import psutil
 import torch
 from PIL import Image
 
-ROOT = Path(__file__).resolve().parents[1]
+from benchmarks import apart, command
+from benchmarks.data import Sizes
+from benchmarks.measure import Disagreement
+from benchmarks.report import ABSENT, Table, ratios, spread
+
 WORKERS = {"num_workers": 2, "multiprocessing_context": "fork"}
 BATCH, SHARDS, CLASSES = 64, 10, 100
-LEAST_OF_UNPACKED, LEAST_OF_WEBDATASET, MOST_GROWTH, MOST_EXTRA_MB = 0.9, 1.5, 12, 5
-SIDES = ("shards", "unpacked", "webdataset", "webdataset_simplejpeg")
+SIDES = {
+    "shards": "mpdata, shards, shuffled",
+    "unpacked": "mpdata, the same files unpacked",
+    "webdataset": "WebDataset, in order",
+    "webdataset_simplejpeg": "WebDataset, in order, with mpdata's JPEG library",
+}
 
 
 def encoded(pixels: np.ndarray, size: tuple[int, int], kind: str) -> bytes:
@@ -38,7 +44,7 @@ def names(count: int, suffix: str) -> Iterable[tuple[str, str, int]]:
     return ((f"{n * SHARDS // count}.tar", f"{n:07}.{suffix}", n % CLASSES) for n in range(count))
 
 
-def write_photographs(folder: Path, count: int) -> None:
+def shard_images(folder: Path, sizes: Sizes) -> None:
     """JPEGs of 128 x 64 pixels, as in re-identification: in WebDataset shards, and unpacked."""
     random = np.random.default_rng(0)
     images = [
@@ -46,13 +52,18 @@ def write_photographs(folder: Path, count: int) -> None:
     ]
     (folder / "unpacked").mkdir(parents=True)
     shards = [tarfile.TarFile(folder / f"{n}.tar", "w") for n in range(SHARDS)]
-    for number, (shard, name, label) in enumerate(names(count, "jpg")):
+    for number, (shard, name, label) in enumerate(names(sizes.shard_images, "jpg")):
         (folder / "unpacked" / name).write_bytes(image := images[number % len(images)])
         for member, data in ((name, image), (name[:-3] + "cls", b"%d" % label)):
             (info := tarfile.TarInfo(member)).size = len(data)
             shards[int(shard[:-4])].addfile(info, io.BytesIO(data))
     for shard in shards:
         shard.close()
+
+
+def shard_members(folder: Path, sizes: Sizes) -> None:
+    for count in (sizes.shard_members, 10 * sizes.shard_members):
+        write_tiny(folder / str(count), count)
 
 
 def write_tiny(folder: Path, count: int) -> None:
@@ -67,10 +78,10 @@ def write_tiny(folder: Path, count: int) -> None:
         os.link(folder / "0.tar", folder / f"{number}.tar")
 
 
-def by_simplejpeg(data: bytes) -> torch.Tensor:
+def by_simplejpeg(jpeg: bytes) -> torch.Tensor:
     import simplejpeg
 
-    return torch.from_numpy(simplejpeg.decode_jpeg(data)).permute(2, 0, 1)
+    return torch.from_numpy(simplejpeg.decode_jpeg(jpeg)).permute(2, 0, 1)
 
 
 def batches(side: str, folder: str, count: int) -> Iterable[tuple[torch.Tensor, torch.Tensor]]:
@@ -95,24 +106,27 @@ def batches(side: str, folder: str, count: int) -> Iterable[tuple[torch.Tensor, 
     return mpdata.DataLoader(dataset, BATCH, shuffle=True, persistent_workers=True, **WORKERS)
 
 
-def speed(side: str, folder: str, count: int, passes: int) -> list[float]:
-    """Images a second in each pass but the first, which starts the workers."""
-    loader, figures = batches(side, folder, count), []
-    for _ in range(1 + passes):
+def speed(side: str, folder: str, count: int) -> Callable[[], float]:
+    """A function that gives the images a second in one pass."""
+    loader = batches(side, folder, count)
+
+    def one_pass() -> float:
         start, seen = time.perf_counter(), 0
         for batch in loader:
             images = batch["img"] if isinstance(batch, dict) else batch[0]
-            assert images.shape[1:] == (3, 128, 64) and images.dtype == torch.uint8
+            if (images.shape[1:], images.dtype) != ((3, 128, 64), torch.uint8):
+                raise Disagreement(f"{side} gives {images.dtype} {list(images.shape)}.")
             seen += len(images)
-        assert seen == count
-        figures.append(count / (time.perf_counter() - start))
-    return figures[1:]
+        if seen != count:
+            raise Disagreement(f"{side} gives {seen} images, not {count}.")
+        return count / (time.perf_counter() - start)
+
+    one_pass()  # This starts the workers.
+    return one_pass
 
 
 def scale(folder: str, count: int) -> list[float]:
     """The seconds to build a dataset, and a worker's private MB after a fixed number of items."""
-    import psutil
-
     import mpdata
 
     rows = [(f"{s}.tar/{n:07}.png", 0) for s in range(SHARDS) for n in range(count // SHARDS)]
@@ -130,64 +144,37 @@ def scale(folder: str, count: int) -> list[float]:
     return [seconds, max(worker.memory_full_info().uss for worker in workers) / 2**20]
 
 
-def in_a_process(*arguments: object) -> list[float]:
-    command = [sys.executable, __file__, "--side", json.dumps(arguments)]
-    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
-    return json.loads(subprocess.check_output(command, env=environment))
+def scale_side(folder: str, count: int) -> Callable[[], list[float]]:
+    return functools.partial(scale, f"{folder}/{count}", count)
 
 
-def line(work: str, baseline: str, ours: str, outcome: str, is_met: bool) -> str:
-    return f"| {work} | {baseline} | {ours} | {outcome} | {'met' if is_met else 'missed'} |"
+def speeds(settings: command.Settings) -> list[Table]:
+    folder, count = str(settings.files(shard_images)), settings.sizes.shard_images
+    has_peer = importlib.util.find_spec("webdataset") is not None
+    sides = {
+        side: ["benchmarks.archives:speed", side, folder, count]
+        for side in SIDES
+        if has_peer or not side.startswith("webdataset")
+    }
+    with apart.started(sides) as ask:
+        figures = ask(settings.repeats)
+    lines = [[name, ABSENT, ""] for name in SIDES.values()]
+    for line, (side, each) in zip(lines, figures.items(), strict=False):
+        lead = "" if side == "shards" else spread(ratios(figures["shards"], each), "×")
+        line[1:] = spread(each, ""), lead
+    return [Table("shards", ["Reader", "Images a second", "mpdata's shards against it"], lines)]
 
 
-def speed_lines(figures: dict[str, list[float]]) -> Iterable[str]:
-    ours = median(figures["shards"])
-    for side, against, least in (
-        ("unpacked", "the same files unpacked", LEAST_OF_UNPACKED),
-        ("webdataset", "`webdataset` in order", LEAST_OF_WEBDATASET),
-        ("webdataset_simplejpeg", "the same with mpdata's JPEG library", LEAST_OF_WEBDATASET),
-    ):
-        theirs = median(figures[side])
-        cells = f"{theirs:,.0f}/s", f"{ours:,.0f}/s", f"{ours / theirs:.2f}x"
-        yield line(f"Shuffled shards, against {against}", *cells, ours >= least * theirs)
+def scales(settings: command.Settings) -> list[Table]:
+    folder, few = str(settings.files(shard_members)), settings.sizes.shard_members
+    sides = {f"{n:,}": ["benchmarks.archives:scale_side", folder, n] for n in (few, 10 * few)}
+    with apart.started(sides) as ask:
+        figures = ask(1)  # A second dataset in the same process would not start afresh.
+    lines = [[n, f"{taken:.2f} s", f"{size:.1f} MB"] for n, [(taken, size)] in figures.items()]
+    return [Table("members", ["Members", "Indexing", "A worker's private memory"], lines)]
 
 
-def scale_lines(count: int, few: list[float], many: list[float]) -> Iterable[str]:
-    sizes, growth, extra = f"{count:,} and {10 * count:,}", many[0] / few[0], many[1] - few[1]
-    cells = f"{few[0]:.2f} s", f"{many[0]:.2f} s", f"{growth:.1f}x"
-    yield line(f"Indexing {sizes} members", *cells, growth <= MOST_GROWTH)
-    cells = f"{few[1]:.1f} MB", f"{many[1]:.1f} MB", f"{extra:+.1f} MB"
-    yield line(f"A worker's private memory, {sizes} members", *cells, extra < MOST_EXTRA_MB)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=("speed", "scale"))
-    parser.add_argument("--images", type=int, default=10_000, help="for the speed")
-    parser.add_argument("--members", type=int, default=100_000, help="and ten times as many")
-    parser.add_argument("--repeats", type=int, default=2, help="processes for each side")
-    parser.add_argument("--passes", type=int, default=3, help="timed passes in each process")
-    parser.add_argument("--side", type=json.loads, help=argparse.SUPPRESS)
-    args = parser.parse_args()
-    if args.side:
-        return print({"speed": speed, "scale": scale}[args.side[0]](*args.side[1:]))
-    print("| Work | Baseline | mpdata | Change | Target |\n|---|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as folder:
-        if args.only != "scale":
-            write_photographs(Path(folder), args.images)
-            figures = {side: [] for side in SIDES}
-            for repeat in range(args.repeats):
-                for side in sorted(SIDES, reverse=bool(repeat % 2)):
-                    figures[side] += in_a_process("speed", side, folder, args.images, args.passes)
-            print(*speed_lines(figures), sep="\n", flush=True)
-        if args.only != "speed":
-            medians = []
-            for count in (args.members, 10 * args.members):
-                write_tiny(place := Path(folder, str(count)), count)
-                runs = [in_a_process("scale", str(place), count) for _ in range(args.repeats)]
-                medians.append([*map(median, zip(*runs, strict=True))])
-            print(*scale_lines(args.members, *medians), sep="\n")
-
+ROWS = {"shards": speeds, "members": scales}
 
 if __name__ == "__main__":
-    main()
+    sys.exit(command.main(__doc__, ROWS))

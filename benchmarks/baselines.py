@@ -1,4 +1,4 @@
-"""The datasets that people write by hand. Nothing here uses mpdata."""
+"""The datasets of audio and arrays that people write by hand. Nothing here uses mpdata."""
 
 import random
 from pathlib import Path
@@ -7,14 +7,13 @@ import h5py
 import numpy as np
 import soundfile
 import torch
-from PIL import Image
+from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
 from benchmarks.data import HOP
 
 CHUNK, FRAMES = 16_000, 64
 CLASSES, ITEM_LENGTH, TARGET_LENGTH = 256, 3_085, 16
-SIZE, MEAN, STD = (256, 128), (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 Item = dict[str, torch.Tensor]
 
@@ -40,6 +39,39 @@ class WholeFiles(Dataset):
             "audio": torch.from_numpy(audio[None, start : start + CHUNK]),
             "features": torch.from_numpy(mel[:, start // HOP : start // HOP + FRAMES]),
         }
+
+
+class SeekAndRead(Dataset):
+    """Read only the chunk. The files' lengths are known from the start."""
+
+    def __init__(self, paths: list[str]) -> None:
+        self.paths, self.lengths = paths, [soundfile.info(path).frames for path in paths]
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> Item:
+        return self.read(index, random.randint(0, self.lengths[index] - CHUNK))
+
+    def read(self, index: int, start: int) -> Item:
+        audio, _ = soundfile.read(self.paths[index], start=start, frames=CHUNK, dtype="float32")
+        return {"audio": torch.from_numpy(audio[None])}
+
+
+class WholeClips(Dataset):
+    def __init__(self, paths: list[str]) -> None:
+        self.paths = paths
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> torch.Tensor:
+        return torch.from_numpy(soundfile.read(self.paths[index], dtype="float32")[0])
+
+
+def padded(clips: list[torch.Tensor]) -> Item:
+    lengths = torch.tensor([len(clip) for clip in clips])
+    return {"audio": pad_sequence(clips, batch_first=True)[:, None], "length": lengths}
 
 
 def one_hot_pair(window: torch.Tensor) -> Item:
@@ -70,29 +102,14 @@ class ArrayPerItem(Dataset):
         return one_hot_pair(torch.from_numpy(signal[None, : ITEM_LENGTH + 1]))
 
 
-class PillowImages(Dataset):
-    """The steps of torchvision's Resize, ToTensor and Normalize, in place where possible."""
-
-    def __init__(self, rows: list[tuple[str, int, int]]) -> None:
-        self.rows = rows
-        self.mean, self.std = torch.tensor(MEAN).view(3, 1, 1), torch.tensor(STD).view(3, 1, 1)
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, index: int) -> dict[str, object]:
-        path, pid, camid = self.rows[index]
-        image = Image.open(path).convert("RGB").resize(SIZE[::-1], Image.Resampling.BILINEAR)
-        pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous()
-        img = pixels.float().div_(255).sub_(self.mean).div_(self.std)
-        return {"img": img, "pid": pid, "camid": camid, "impath": path}
-
-
 class KeptHdf5(Dataset):
     """Keeps the ``h5py.Dataset`` and not just the file, so that no item looks it up by name."""
 
     def __init__(self, path: Path) -> None:
-        self.x = h5py.File(path, "r")["x"]
+        self.path, self.x = path, h5py.File(path, "r")["x"]
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return type(self), (self.path,)
 
     def __len__(self) -> int:
         return len(self.x)

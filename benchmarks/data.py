@@ -1,6 +1,7 @@
 """The files that the benchmarks read, made from fixed seeds."""
 
 import dataclasses
+import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -23,11 +24,16 @@ class Sizes:
     images: int = 6_400
     rows: int = 100_000
     records: int = 2_000_000
-    most_batches: int | None = None
+    photos: int = 1_280
+    short_clips: int = 10_000
+    shard_images: int = 10_000
+    shard_members: int = 100_000
+    parquet_clips: int = 3_200
+    parquet_group: int = 100
 
 
 FULL = Sizes()
-TINY = Sizes("tiny", 5, 3, 4_000, 8, 100, 3_000, most_batches=2)
+TINY = Sizes("tiny", 5, 3, 4_000, 8, 100, 3_000, 4, 5, 20, 20, 8, 2)
 
 
 def folder(root: Path, make: Callable[[Path, Sizes], None], sizes: Sizes) -> Path:
@@ -45,7 +51,7 @@ def folder(root: Path, make: Callable[[Path, Sizes], None], sizes: Sizes) -> Pat
     return path
 
 
-def _sound(rng: np.random.Generator, samples: int) -> np.ndarray:
+def sound(rng: np.random.Generator, samples: int) -> np.ndarray:
     """A tone over noise, which FLAC can compress."""
     tone = np.sin(np.arange(samples) * rng.uniform(0.02, 0.1))
     return (8_000 * tone + rng.normal(0, 100, samples)).astype(np.int16)
@@ -57,18 +63,24 @@ def clips(path: Path, sizes: Sizes) -> None:
         (path / name).mkdir()
     for i in range(sizes.clips):
         samples = int(rng.integers(2 * RATE, 10 * RATE))
-        soundfile.write(path / f"wav/{i:05}.wav", _sound(rng, samples), RATE)
+        soundfile.write(path / f"wav/{i:05}.wav", sound(rng, samples), RATE)
         mel = rng.random((BINS, samples // HOP), np.float32)
         np.save(path / f"mel/{i:05}.npy", mel)
         np.save(path / f"mel_by_frame/{i:05}.npy", mel.T.copy())  # lhotse's layout
 
 
+def short_clips(path: Path, sizes: Sizes) -> None:
+    rng = np.random.default_rng(6)
+    for i in range(sizes.short_clips):
+        soundfile.write(path / f"{i:05}.wav", sound(rng, int(rng.integers(RATE // 2, RATE))), RATE)
+
+
 def recordings(path: Path, sizes: Sizes) -> None:
     rng = np.random.default_rng(1)
     for i in range(4):
-        sound = _sound(rng, sizes.long_seconds * RATE)
+        samples = sound(rng, sizes.long_seconds * RATE)
         for suffix in ("wav", "flac"):
-            soundfile.write(path / f"{i}.{suffix}", sound, RATE)
+            soundfile.write(path / f"{i}.{suffix}", samples, RATE)
 
 
 def classes(path: Path, sizes: Sizes) -> None:
@@ -85,6 +97,39 @@ def jpegs(path: Path, sizes: Sizes) -> None:
         Image.fromarray((smooth + grain).astype(np.uint8)).save(path / f"{i:05}.jpg")
 
 
-def table(path: Path, sizes: Sizes) -> None:
-    with h5py.File(path / "rows.h5", "w") as file:
-        file["x"] = np.random.default_rng(4).random((sizes.rows, 256), np.float32)
+def photos(path: Path, sizes: Sizes) -> None:
+    """About 500x375, a quarter upright, at quality 90: noise with a photograph's spectrum."""
+    rng, side = np.random.default_rng(5), 1_024
+    frequency = np.hypot(np.fft.fftfreq(side)[:, None], np.fft.rfftfreq(side)).clip(1 / 256)
+
+    def field(slope: float) -> np.ndarray:
+        noise = np.fft.irfft2(np.fft.rfft2(rng.normal(size=(side, side))) / frequency**slope)
+        return noise / noise.std()
+
+    scenes = []
+    for slope in np.linspace(1.15, 1.55, 8):  # from foliage to a plain background
+        planes = [128 + 48 * field(slope), 128 + 14 * field(1.8), 128 + 14 * field(1.8)]
+        bands = [Image.fromarray(plane.clip(0, 255).astype(np.uint8)) for plane in planes]
+        scenes.append(Image.merge("YCbCr", bands).convert("RGB"))
+    for i in range(sizes.photos):
+        short = int(rng.choice([333, 375, 375, 400]))
+        width, height = (short, 500) if i % 4 == 3 else (500, short)
+        left, top = (int(n) for n in rng.integers(0, side - 500, 2))
+        cut = scenes[rng.integers(len(scenes))].crop((left, top, left + width, top + height))
+        cut.save(path / f"{i:05}.jpg", quality=90)
+
+
+def table_rows(sizes: Sizes) -> np.ndarray:
+    return np.random.default_rng(4).random((sizes.rows, 256), np.float32)
+
+
+def tables(path: Path, sizes: Sizes) -> None:
+    for name, compression in (("plain", None), ("gzip", "gzip")):
+        with h5py.File(path / f"{name}.h5", "w") as file:
+            file.create_dataset("x", data=table_rows(sizes), compression=compression)
+        # HDF5 shares its caches between all that open one file in a process.
+        shutil.copy(path / f"{name}.h5", path / f"{name}-for-h5py.h5")
+
+
+def listed(folder: Path, pattern: str) -> list[str]:
+    return sorted(map(str, folder.glob(pattern)))

@@ -1,25 +1,29 @@
 """What changing to mpdata's loader costs: the wait for a pass's first batch, and memory.
 
-Run it as ``python benchmarks/drop_in.py``. Each side has a process of its own, so that torch's
-side never meets mpdata's fork hooks. It needs fork and psutil.
+Run it as ``python -m benchmarks.drop_in``. Each side has a process of its own, so that torch's
+side never meets mpdata's fork hooks. It needs fork.
 """
 
-import argparse
 import collections
-import json
-import os
-import subprocess
+import functools
 import sys
 import time
-from pathlib import Path
-from statistics import median
+from collections.abc import Callable
 
+import psutil
 import torch
 from torch.utils import data
 
-ROOT = Path(__file__).resolve().parents[1]
-MOST_RATIO, MOST_EXTRA_MS, MOST_EXTRA_MB = 1.2, 20, 100
+from benchmarks import apart, command
+from benchmarks.report import Table, spread
+
 WORKERS = {"num_workers": 2, "multiprocessing_context": "fork"}
+WORK = {
+    "dicts": ("First batch, {:,} annotation dicts", 1_000_000),
+    "plain": ("First batch, {:,} plain datasets concatenated", 3000),
+    "ours": ("First batch, where mpdata's side has {:,} `LazyFileDataset`s", 3000),
+    "memory": ("Memory, well after one batch of {:,} MB", 400),
+}
 
 
 class Annotated(data.Dataset):
@@ -67,8 +71,6 @@ def first_batch_ms(loader: data.DataLoader) -> float:
 
 
 def megabytes_at_the_end(loader: data.DataLoader) -> float:
-    import psutil
-
     for number, _ in enumerate(loader):
         if number == len(loader) - 20:
             processes = [psutil.Process(), *psutil.Process().children()]
@@ -76,60 +78,29 @@ def megabytes_at_the_end(loader: data.DataLoader) -> float:
     return size / 2**20
 
 
-def measure(side: str, row: str, size: int, passes: int) -> list[float]:
+def side(library: str, row: str, size: int) -> Callable[[], float]:
     cls, base = data.DataLoader, data.Dataset
-    if side == "mpdata":
+    if library == "mpdata":
         import mpdata
 
         cls, base = mpdata.DataLoader, mpdata.LazyFileDataset if row == "ours" else base
     if row == "memory":
-        return [megabytes_at_the_end(cls(OneHuge(size), **WORKERS))]
+        return lambda: megabytes_at_the_end(cls(OneHuge(size), **WORKERS))
     dataset = Annotated(size) if row == "dicts" else concatenated(size, base)
-    loader = cls(dataset, 16, **WORKERS)
-    return [first_batch_ms(loader) for _ in range(passes)]
+    return functools.partial(first_batch_ms, cls(dataset, 16, **WORKERS))
 
 
-ROWS = {
-    "dicts": ("First batch, {:,} annotation dicts", 1_000_000),
-    "plain": ("First batch, {:,} plain datasets concatenated", 3000),
-    "ours": ("The same, where mpdata's side has {:,} `LazyFileDataset`s", 3000),
-    "memory": ("Memory, well after one batch of {:,} MB", 400),
-}
+def run(row: str, settings: command.Settings) -> list[Table]:
+    size = 5 if settings.is_tiny else WORK[row][1]
+    unit, passes = (" MB", 1) if row == "memory" else (" ms", 5)
+    sides = {name: ["benchmarks.drop_in:side", name, row, size] for name in ("torch", "mpdata")}
+    with apart.started(sides) as ask:
+        figures = ask(passes * settings.repeats)
+    line = [WORK[row][0].format(size), *(spread(each, unit) for each in figures.values())]
+    return [Table("drop-in", ["Cost", "torch's loader", "mpdata's loader"], [line], is_shared=True)]
 
 
-def in_a_process(*arguments: object) -> list[float]:
-    command = [sys.executable, __file__, "--side", json.dumps(arguments)]
-    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
-    return json.loads(subprocess.check_output(command, env=environment))
-
-
-def table_row(row: str, size: int, figures: dict[str, list[float]]) -> str:
-    stock, ours = median(figures["torch"]), median(figures["mpdata"])
-    if row == "memory":
-        unit, is_met = "MB", ours <= stock + MOST_EXTRA_MB
-    else:
-        unit, is_met = "ms", ours <= max(MOST_RATIO * stock, stock + MOST_EXTRA_MS)
-    cells = [f"{stock:,.0f} {unit}", f"{ours:,.0f} {unit}", "met" if is_met else "missed"]
-    return f"| {ROWS[row][0].format(size)} | {' | '.join(cells)} |"
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", action="append", choices=ROWS)
-    parser.add_argument("--repeats", type=int, default=2, help="processes for each side")
-    parser.add_argument("--passes", type=int, default=9, help="passes in each process")
-    parser.add_argument("--side", type=json.loads, help=argparse.SUPPRESS)
-    args = parser.parse_args()
-    if args.side:
-        return print(measure(*args.side))
-    print("| Work | torch | mpdata | Target |\n|---|---|---|---|")
-    for row in args.only or ROWS:
-        size, figures = ROWS[row][1], {"torch": [], "mpdata": []}
-        for repeat in range(args.repeats):
-            for side in sorted(figures, reverse=bool(repeat % 2)):
-                figures[side] += in_a_process(side, row, size, args.passes)
-        print(table_row(row, size, figures), flush=True)
-
+ROWS = {row: functools.partial(run, row) for row in WORK}
 
 if __name__ == "__main__":
-    main()
+    sys.exit(command.main(__doc__, ROWS))

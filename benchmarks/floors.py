@@ -27,6 +27,12 @@ def clip_bytes(wavs: list[str], mels: list[str], order: list[int]) -> None:
             file.read()
 
 
+def file_bytes(paths: list[str], order: list[int]) -> None:
+    for index in order:
+        with open(paths[index], "rb", buffering=0) as file:
+            file.read()
+
+
 def wav_bytes(paths: list[str], order: list[int]) -> None:
     last = Path(paths[0]).stat().st_size - 2 * CHUNK
     with contextlib.ExitStack() as stack:

@@ -1,10 +1,10 @@
 """Batches of like length: ``LengthSampler`` beside lhotse's ``DynamicBucketingSampler``.
 
-Run it as ``python -m benchmarks.lengths``. Without lhotse, its rows are left out.
+Run it as ``python -m benchmarks.lengths``.
 """
 
-import argparse
 import importlib.util
+import sys
 import time
 import warnings
 from collections.abc import Callable
@@ -12,11 +12,12 @@ from statistics import median
 
 import numpy as np
 
-from benchmarks.measure import Disagreement
+from benchmarks import command, measure
+from benchmarks.report import ABSENT, Table
 from mpdata import LengthSampler
 
 SHORTEST, LONGEST, LIMIT, RATE = 1, 35, 200, 16_000
-MOST_PADDING, MOST_SECONDS = 0.03, 2
+HEAD = ["Sampler", "Batches", "Padding", "Largest batch", "CPU time"]
 Plan = Callable[[], list[list[int]]]
 
 
@@ -44,41 +45,34 @@ def with_lhotse(lengths: np.ndarray, buckets: int) -> Plan:
     return plan
 
 
-def table_row(name: str, lengths: np.ndarray, plan: Plan, repeats: int) -> str:
+def line(name: str, lengths: np.ndarray, plan: Plan, repeats: int) -> list[str]:
     """The time covers making the sampler and listing one epoch."""
-    seconds = []
-    for _ in range(repeats):
-        start = time.process_time()
-        batches = plan()
-        seconds.append(time.process_time() - start)
+    batches: list[list[int]] = []
+
+    def one_epoch() -> None:
+        batches[:] = plan()
+
+    taken = median(measure.seconds(one_epoch, time.process_time) for _ in range(repeats))
     if not np.array_equal(np.sort(np.concatenate(batches)), np.arange(len(lengths))):
-        raise Disagreement(f"{name} does not give each item once.")
+        raise measure.Disagreement(f"{name} does not give each item once.")
     padded = np.array([len(batch) * lengths[batch].max() for batch in batches])
-    padding, taken = 1 - lengths.sum() / padded.sum(), median(seconds)
-    is_met = padding < MOST_PADDING and taken < MOST_SECONDS and padded.max() <= LIMIT
-    cells = [
-        *(name, f"{len(lengths):,}", f"{len(batches):,}", f"{padding:.2%}"),
-        *(f"{padded.max():.1f} s", f"{taken:.3f} s"),
-        ("met" if is_met else "missed") if name == "mpdata" else "",
-    ]
-    return f"| {' | '.join(cells)} |"
+    padding = max(0, 1 - lengths.sum() / padded.sum())
+    cells = f"{len(batches):,}", f"{padding:.2%}", f"{padded.max():.1f} s", f"{taken:.3f} s"
+    return [f"{name}, {len(lengths):,} clips", *cells]
 
 
-def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=20_000, help="lengths for both sides")
-    parser.add_argument("--many", type=int, default=1_000_000, help="lengths for mpdata alone")
-    parser.add_argument("--repeats", type=int, default=3)
-    args = parser.parse_args(arguments)
-    few, many = random_lengths(args.count), random_lengths(args.many)
-    print("| Sampler | Lengths | Batches | Padding | Largest batch | CPU time | Target |")
-    print("|---" * 7 + "|")
-    for buckets in (10, 30, 100) if importlib.util.find_spec("lhotse") else ():
-        name = f"lhotse, {buckets} buckets"
-        print(table_row(name, few, with_lhotse(few, buckets), args.repeats), flush=True)
-    for lengths in (few, many):
-        print(table_row("mpdata", lengths, with_mpdata(lengths), args.repeats), flush=True)
+def run(settings: command.Settings) -> list[Table]:
+    few, many = map(random_lengths, (200, 500) if settings.is_tiny else (20_000, 1_000_000))
+    lines = [line("mpdata", one, with_mpdata(one), settings.repeats) for one in (few, many)]
+    if importlib.util.find_spec("lhotse") is None:
+        return [Table("lengths", HEAD, [*lines, ["lhotse", ABSENT, "", "", ""]])]
+    for buckets in (10, 30, 100):
+        name = f"lhotse with {buckets} buckets"
+        lines.append(line(name, few, with_lhotse(few, buckets), settings.repeats))
+    return [Table("lengths", HEAD, lines)]
 
+
+ROWS = {"lengths": run}
 
 if __name__ == "__main__":
-    main()
+    sys.exit(command.main(__doc__, ROWS))

@@ -1,104 +1,76 @@
 """Timing sides in turn, and checking that they give the same data."""
 
-import dataclasses
 import gc
-import statistics
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import torch
 
-T = TypeVar("T")
-CHECKED_BATCHES = 12  # enough for each worker to use its buffers again
+K, T = TypeVar("K"), TypeVar("T")
+Gap = Callable[[torch.Tensor, torch.Tensor], float]
 
 
 class Disagreement(Exception):
     """Two sides gave different data, so their times cannot be compared."""
 
 
-@dataclasses.dataclass
-class Result:
-    """One line of the table. Times are in seconds, one for each repeat."""
-
-    work: str
-    baseline: str
-    mode: str
-    target: float | None
-    theirs: list[float] = dataclasses.field(default_factory=list)  # empty when skipped
-    ours: list[float] = dataclasses.field(default_factory=list)
-    items: int | None = None  # in a pass; None for a single wait
-    floor: list[float] = dataclasses.field(default_factory=list)
-    floor_name: str = ""
-    skipped: str = ""
-
-    @property
-    def ratios(self) -> list[float]:
-        return [theirs / ours for theirs, ours in zip(self.theirs, self.ours, strict=True)]
-
-    @property
-    def ratio(self) -> float:
-        return statistics.median(self.ratios)
-
-    @property
-    def verdict(self) -> str:
-        if self.skipped:
-            return f"skipped: {self.skipped}"
-        if self.target is None:
-            return ""
-        return "met" if self.ratio >= self.target else "missed"
-
-
-def interleave(sides: Mapping[str, Callable[[], T]], repeats: int) -> dict[str, list[T]]:
+def interleave(sides: Mapping[K, Callable[[], T]], repeats: int) -> dict[K, list[T]]:
     """Run every side once per repeat, in an order that turns round, so that drift hits all."""
-    results: dict[str, list[T]] = {name: [] for name in sides}
+    results: dict[K, list[T]] = {name: [] for name in sides}
     for repeat in range(repeats):
-        for name in reversed(list(sides)) if repeat % 2 else sides:
-            results[name].append(sides[name]())
+        gc.collect()
+        # Otherwise a side would pay for searching the objects of every library that is imported.
+        gc.freeze()
+        try:
+            for name in reversed(list(sides)) if repeat % 2 else sides:
+                gc.collect()  # Or one side would pay for the garbage of another.
+                results[name].append(sides[name]())
+        finally:
+            gc.unfreeze()
     return results
 
 
-def timed(work: Callable[[], object], clock: Callable[[], float]) -> Callable[[], float]:
-    def run() -> float:
-        gc.collect()  # or one side would pay for the garbage of another
-        start = clock()
-        work()
-        # Windows counts CPU time in steps of 16 ms, so a tiny pass can take none.
-        return max(clock() - start, 1e-9)
-
-    return run
+def seconds(work: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:
+    start = clock()
+    work()
+    # Windows counts CPU time in steps of 16 ms, so a tiny pass can take none.
+    return max(clock() - start, 1e-9)
 
 
-def timed_pass(loader: Any, batches: int) -> Callable[[], float]:
-    """CPU time without workers. With them, wall time, their start and end included."""
+def largest_gap(got: torch.Tensor, want: torch.Tensor) -> float:
+    return float((got - want).abs().max())
 
-    def one_pass() -> None:
-        if (seen := sum(1 for _ in loader)) != batches:
-            raise Disagreement(f"A pass gave {seen} batches, not {batches}.")
 
-    return timed(one_pass, time.perf_counter if loader.num_workers else time.process_time)
+def mean_gap(got: torch.Tensor, want: torch.Tensor) -> float:
+    """For libraries whose decoders or filters differ."""
+    return float((got - want).abs().mean())
+
+
+def statistics_gap(got: torch.Tensor, want: torch.Tensor) -> float:
+    """For sides that make their own random choices."""
+    return float(torch.maximum((got.mean() - want.mean()).abs(), (got.std() - want.std()).abs()))
 
 
 def check(
     label: str,
-    loader: Iterable[Any],
-    groups: list[list[int]],
-    expected: Callable[[list[int], Any], Mapping[str, Any]],
-    tolerance: float,
+    batch: Mapping[str, Any],
+    expected: Mapping[str, Any],
+    tolerance: float = 0,
+    gap: Gap = largest_gap,
 ) -> None:
-    """Compare the first batches with ``expected(indices, batch)``."""
-    for indices, batch in zip(groups[:CHECKED_BATCHES], loader, strict=False):
-        for key, want in expected(indices, batch).items():
-            where = f"{label}: {key!r} differs in the batch that begins with item {indices[0]}."
-            if not isinstance(want, torch.Tensor):
-                if batch[key] != want:
-                    raise Disagreement(where)
-                continue
-            got = batch[key]
-            if (got.shape, got.dtype) != (want.shape, want.dtype):
-                raise Disagreement(
-                    f"{where} It is {got.dtype} {list(got.shape)}, "
-                    f"not {want.dtype} {list(want.shape)}."
-                )
-            if not torch.equal(got, want) and not (gap := (got - want).abs().max()) <= tolerance:
-                raise Disagreement(f"{where} The gap is {gap:.3g}, and {tolerance:.3g} is allowed.")
+    """Require each of the expected keys. Only floats may differ, and by ``tolerance`` at most."""
+    for key, want in expected.items():
+        got, where = batch[key], f"{label}: {key!r} differs."
+        if not isinstance(want, torch.Tensor):
+            if got != want:
+                raise Disagreement(where)
+        elif (got.shape, got.dtype) != (want.shape, want.dtype):
+            raise Disagreement(
+                f"{where} It is {got.dtype} {list(got.shape)}, not {want.dtype} {list(want.shape)}."
+            )
+        elif not torch.equal(got, want):
+            if not want.is_floating_point():
+                raise Disagreement(where)
+            if not (size := gap(got, want)) <= tolerance:
+                raise Disagreement(f"{where} The gap is {size:.3g}, over {tolerance:.3g}.")

@@ -1,22 +1,19 @@
 """A shuffled epoch of audio in Parquet: ``BlockSampler`` beside Hugging Face ``datasets``.
 
-Run it as ``python -m benchmarks.parquet``. Both sides have 2 forked workers, and neither's setup is
-timed. ``datasets`` first copies the data to an Arrow file, which it maps and shuffles freely.
-Release 3.6 decodes with soundfile, but imports librosa. Without ``datasets``, the baseline is
-pyarrow and soundfile, reading the row groups in order.
+Run it as ``python -m benchmarks.parquet``. Each side has 2 forked workers, and no setup is timed.
+``datasets`` first copies the data to an Arrow file, which it maps and shuffles freely. Release 3.6
+decodes with soundfile, but imports librosa. The third side is pyarrow and soundfile, reading the
+row groups in order.
 """
 
-import argparse
 import dataclasses
 import functools
 import importlib.util
 import io
 import random
-import tempfile
-import time
+import sys
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import numpy as np
@@ -28,12 +25,14 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
 
 import mpdata
-from benchmarks.data import RATE, _sound
-from benchmarks.measure import Disagreement, Result, interleave, timed
+from benchmarks import command, data
+from benchmarks.data import RATE, Sizes, sound
+from benchmarks.measure import Disagreement, interleave, seconds
+from benchmarks.report import ABSENT, Table, ratios, spread
 
-BATCH, GROUP_ROWS, SHARDS, TARGET = 32, 100, 4, 2
+BATCH, SHARDS = 32, 4
 WORKERS = {"num_workers": 2, "multiprocessing_context": "fork"}
-ROWS = {
+WORK = {
     "flac-chunks": ("FLAC", RATE),
     "flac-clips": ("FLAC", None),
     "wav-chunks": ("WAV", RATE),
@@ -41,19 +40,26 @@ ROWS = {
 }
 
 
-def write_shards(folder: Path, form: str, clips: int) -> list[str]:
+def write_shards(folder: Path, form: str, clips: int, group: int) -> None:
     """Clips of 2 to 10 s, with the Hub's 100 rows in a group, and pyarrow's default of Snappy."""
     rng, sounds = np.random.default_rng(0), []
-    for _ in range(GROUP_ROWS):
+    for _ in range(group):
         file, samples = io.BytesIO(), int(rng.integers(2 * RATE, 10 * RATE))
-        soundfile.write(file, _sound(rng, samples), RATE, format=form)
+        soundfile.write(file, sound(rng, samples), RATE, format=form)
         sounds.append(file.getvalue())
     paths = [str(folder / f"{form}-{shard}.parquet") for shard in range(SHARDS)]
     for path, rows in zip(paths, np.array_split(range(clips), SHARDS), strict=True):
         # No two rows of a group are equal, so Parquet's dictionary saves nothing.
-        audio = [{"bytes": sounds[n % GROUP_ROWS], "path": f"{n}.{form.lower()}"} for n in rows]
-        pq.write_table(pa.table({"audio": audio, "n": rows}), path, row_group_size=GROUP_ROWS)
-    return paths
+        audio = [{"bytes": sounds[n % group], "path": f"{n}.{form.lower()}"} for n in rows]
+        pq.write_table(pa.table({"audio": audio, "n": rows}), path, row_group_size=group)
+
+
+def parquet_wav(folder: Path, sizes: Sizes) -> None:
+    write_shards(folder, "WAV", sizes.parquet_clips, sizes.parquet_group)
+
+
+def parquet_flac(folder: Path, sizes: Sizes) -> None:
+    write_shards(folder, "FLAC", sizes.parquet_clips, sizes.parquet_group)
 
 
 def as_item(samples: np.ndarray, n: int, chunk: int | None) -> dict[str, Any]:
@@ -68,8 +74,6 @@ def collate(items: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 class FromHub(Dataset):
-    name = "Hugging Face `datasets`"
-
     def __init__(self, paths: list[str], chunk: int | None) -> None:
         import datasets
 
@@ -88,14 +92,14 @@ class FromHub(Dataset):
 
 @dataclasses.dataclass
 class ByHand(IterableDataset):
-    name = "pyarrow and soundfile, in order"
     paths: list[str]
     chunk: int | None
+    group: int
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         worker = get_worker_info()
         for path in self.paths[worker.id :: worker.num_workers]:
-            for rows in pq.ParquetFile(path).iter_batches(GROUP_ROWS, use_threads=False):
+            for rows in pq.ParquetFile(path).iter_batches(self.group, use_threads=False):
                 for row in rows.to_pylist():
                     samples, _ = soundfile.read(io.BytesIO(row["audio"]["bytes"]), dtype="float32")
                     yield as_item(samples, row["n"], self.chunk)
@@ -103,9 +107,9 @@ class ByHand(IterableDataset):
 
 def require_right(name: str, loader: Any, paths: list[str]) -> None:
     """Compare a batch with a full decode of the bytes that were written."""
-    batch = next(iter(loader))
+    batch, sounds = next(iter(loader)), truth(paths[0])
     for audio, n, start in zip(batch["audio"], batch["n"], batch["start"], strict=True):
-        samples = truth(paths[0])[int(n) % GROUP_ROWS][start:][: audio.shape[1]]
+        samples = sounds[int(n) % len(sounds)][start:][: audio.shape[1]]
         if not np.array_equal(audio[0, : len(samples)], samples):
             raise Disagreement(f"{name} gives other samples for clip {n}.")
 
@@ -121,47 +125,39 @@ def one_pass(loader: Any, clips: int) -> None:
         raise Disagreement("A pass did not give each clip once.")
 
 
-def measure(row: str, paths: list[str], baseline: type, clips: int, repeats: int) -> Result:
-    form, chunk = ROWS[row]
-    theirs = baseline(paths, chunk)
+def run(row: str, settings: command.Settings) -> list[Table]:
+    (form, chunk), clips = WORK[row], settings.sizes.parquet_clips
+    paths = data.listed(settings.files(parquet_wav if form == "WAV" else parquet_flac), "*.parquet")
     ours = mpdata.AudioChunkDataset(paths, chunk, fields=["n"])
-    options = {"batch_sampler": mpdata.BlockSampler(ours, BATCH), **WORKERS}
+    options = {"collate_fn": None if chunk else mpdata.pad_collate, **WORKERS}
+    theirs = functools.partial(DataLoader, batch_size=BATCH, collate_fn=collate, **WORKERS)
     loaders = {
-        "theirs": DataLoader(theirs, BATCH, baseline is FromHub, collate_fn=collate, **WORKERS),
-        "ours": mpdata.DataLoader(
-            ours, collate_fn=None if chunk else mpdata.pad_collate, **options
+        "mpdata": mpdata.DataLoader(
+            ours, batch_sampler=mpdata.BlockSampler(ours, BATCH), **options
         ),
+        "pyarrow": theirs(ByHand(paths, chunk, settings.sizes.parquet_group)),
     }
+    if importlib.util.find_spec("datasets"):
+        loaders["datasets"] = theirs(FromHub(paths, chunk), shuffle=True)
     for name, loader in loaders.items():
         require_right(name, loader, paths)
-    passes = {name: functools.partial(one_pass, one, clips) for name, one in loaders.items()}
-    times = interleave({n: timed(one, time.perf_counter) for n, one in passes.items()}, repeats)
-    work = f"{form}, {'1-second chunks' if chunk else 'whole clips'}"
-    return Result(work, baseline.name, "Workers", TARGET, times["theirs"], times["ours"], clips)
+
+    def speed(loader: Any) -> float:
+        return clips / seconds(lambda: one_pass(loader, clips))
+
+    passes = {name: functools.partial(speed, loader) for name, loader in loaders.items()}
+    speeds = interleave(passes, settings.repeats)
+    cells = {
+        "Work": f"{form}, {'1-second chunks' if chunk else 'whole clips'}",
+        "mpdata's clips a second": spread(speeds["mpdata"], ""),
+    }
+    for name, title in (("datasets", "`datasets`"), ("pyarrow", "pyarrow and soundfile, in order")):
+        lead = spread(ratios(speeds["mpdata"], speeds[name]), "×") if name in speeds else ABSENT
+        cells[f"Against {title}"] = lead
+    return [Table("parquet", [*cells], [[*cells.values()]], is_shared=True)]
 
 
-def table_row(result: Result) -> str:
-    speeds = (f"{result.items / median(times):,.0f}" for times in (result.theirs, result.ours))
-    ratio = f"{result.ratio:.2f}× ({min(result.ratios):.2f} to {max(result.ratios):.2f})"
-    return f"| {' | '.join([result.work, result.baseline, *speeds, ratio, result.verdict])} |"
-
-
-def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", action="append", choices=ROWS)
-    parser.add_argument("--clips", type=int, default=3200, help=f"at least {SHARDS * GROUP_ROWS}")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--by-hand", action="store_true", help="compare with pyarrow and soundfile")
-    args = parser.parse_args(arguments)
-    baseline = FromHub if importlib.util.find_spec("datasets") and not args.by_hand else ByHand
-    print(f"| Work | Baseline | Its clips/s | mpdata's | Ratio | Target of {TARGET}× |")
-    print("|---" * 6 + "|")
-    with tempfile.TemporaryDirectory() as folder:
-        shards = functools.cache(lambda form: write_shards(Path(folder), form, args.clips))
-        for row in args.only or ROWS:
-            result = measure(row, shards(ROWS[row][0]), baseline, args.clips, args.repeats)
-            print(table_row(result), flush=True)
-
+ROWS = {row: functools.partial(run, row) for row in WORK}
 
 if __name__ == "__main__":
-    main()
+    sys.exit(command.main(__doc__, ROWS))

@@ -1,11 +1,9 @@
 """Reading over HTTP: how fast small images arrive, and how many bytes chunks of audio cost.
 
-Run it as ``python benchmarks/remote.py``. The server has a process of its own on 127.0.0.1, and
+Run it as ``python -m benchmarks.remote``. The server has a process of its own on 127.0.0.1, and
 waits before each response. It needs aiohttp.
 """
 
-import argparse
-import asyncio
 import contextlib
 import http.client
 import io
@@ -17,56 +15,22 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+import torch
 from PIL import Image
 
-ROOT = Path(__file__).resolve().parents[1]
-LEAST_SPEEDUP, MOST_BYTES = 10, 1.5
+import mpdata
+from benchmarks import command
+from benchmarks.report import Table
+
 BATCH, WORKERS, RATE = 64, 2, 16_000
-
-
-def serve(latency: float, seconds: int) -> None:
-    """Any ``<n>.jpg`` is one of 64 images, and any ``<n>.wav`` is the one clip."""
-    import soundfile
-    from aiohttp import web
-
-    rng, images, sent = np.random.default_rng(0), [], 0
-    for _ in range(64):
-        small = Image.fromarray(rng.integers(0, 256, (16, 8, 3), np.uint8))
-        small.resize((64, 128)).save(file := io.BytesIO(), "JPEG")
-        images.append(file.getvalue())
-    samples = rng.integers(-9999, 9999, seconds * RATE, np.int16)
-    soundfile.write(file := io.BytesIO(), samples, RATE, format="WAV")
-    clip = file.getvalue()
-
-    async def answer(request: web.BaseRequest) -> web.Response:
-        nonlocal sent
-        number, _, suffix = request.path[1:].partition(".")
-        if number == "sent":
-            return web.Response(text=str(sent))
-        await asyncio.sleep(latency)
-        if suffix not in ("jpg", "wav"):
-            return web.Response(status=404)
-        data, headers = clip if suffix == "wav" else images[int(number) % 64], {"ETag": '"1"'}
-        if is_range := "Range" in request.headers:
-            start, stop, _ = request.http_range.indices(len(data))
-            headers["Content-Range"] = f"bytes {start}-{stop - 1}/{len(data)}"
-            data = data[start:stop]
-        sent += len(data)
-        return web.Response(body=data, status=206 if is_range else 200, headers=headers)
-
-    async def listen() -> None:
-        loop = asyncio.get_running_loop()
-        server = await loop.create_server(web.Server(answer), "127.0.0.1", 0, backlog=512)
-        print(server.sockets[0].getsockname()[1], flush=True)
-        await asyncio.to_thread(sys.stdin.read)  # It ends with its parent.
-
-    asyncio.run(listen())
+LATENCY, SECONDS, IMAGES, CLIPS = 0.05, 300, 1_280, 256
 
 
 @contextlib.contextmanager
 def server(latency: float, seconds: int) -> Iterator[int]:
-    command = [sys.executable, __file__, "--serve", str(latency), str(seconds)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+    script = Path(__file__).with_name("slow_server.py")
+    words = [sys.executable, *map(str, (script, latency, seconds, RATE))]
+    with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         try:
             yield int(process.stdout.readline())
         finally:
@@ -98,10 +62,6 @@ def items_a_second(loader) -> float:
 
 def images(port: int, count: int, repeats: int) -> tuple[float, float]:
     """The items a second of the baseline and of mpdata, which read the same files."""
-    import torch
-
-    import mpdata
-
     rows = [(f"http://127.0.0.1:{port}/{n}.jpg", n) for n in range(count)]
     options = {"batch_size": BATCH, "shuffle": True, "num_workers": WORKERS}
     ours = mpdata.DataLoader(mpdata.ImageListDataset(rows), **options)
@@ -112,7 +72,6 @@ def images(port: int, count: int, repeats: int) -> tuple[float, float]:
 
 def chunks(port: int, files: int) -> tuple[int, int, int]:
     """The bytes of one chunk from each file, and those fetched to index and then to read them."""
-    import mpdata
 
     def sent() -> int:
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
@@ -127,36 +86,20 @@ def chunks(port: int, files: int) -> tuple[int, int, int]:
     return own, indexed - before, sent() - indexed
 
 
-def table(speeds: tuple[float, float], sizes: tuple[int, int, int]) -> str:
-    (stock, ours), (own, indexing, reading) = speeds, sizes
-    fetched = (indexing + reading) / own
-    fast, lean = (
-        "met" if is_met else "missed"
-        for is_met in (ours >= LEAST_SPEEDUP * stock, fetched <= MOST_BYTES)
-    )
-    return (
-        "| Work | Baseline | mpdata | Ratio | Target |\n|---|---|---|---|---|\n"
-        f"| Small JPEGs | {stock:,.0f} items/s | {ours:,.0f} items/s | {ours / stock:.1f}× "
-        f"| {fast} |\n"
-        f"| 1-second chunks of long WAVs | {own:,} bytes | {reading:,} bytes, and {indexing:,} "
-        f"to index | {fetched:.2f}× | {lean} |"
-    )
+def run(settings: command.Settings) -> list[Table]:
+    with server(LATENCY, 3 if settings.is_tiny else SECONDS) as port:
+        stock, ours = images(port, 4 if settings.is_tiny else IMAGES, settings.repeats)
+        own, indexing, reading = chunks(port, 4 if settings.is_tiny else CLIPS)
+    speed = f"{stock:,.0f} items/s, one request at a time", f"{ours:,.0f} items/s"
+    size = f"{own:,} bytes in the chunks", f"{reading:,} bytes fetched, and {indexing:,} to index"
+    lines = [
+        ["Small JPEGs", *speed, f"{ours / stock:.1f}×"],
+        ["1-second chunks of long WAVs", *size, f"{(indexing + reading) / own:.2f}×"],
+    ]
+    return [Table("remote", ["Work", "Baseline", "mpdata", "Ratio"], lines)]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--latency", type=float, default=0.05, help="seconds for each response")
-    parser.add_argument("--images", type=int, default=1280)
-    parser.add_argument("--clips", type=int, default=256, help="files of 5 minutes")
-    parser.add_argument("--repeats", type=int, default=5, help="passes of mpdata over the images")
-    parser.add_argument("--serve", nargs=2, type=float, help=argparse.SUPPRESS)
-    args = parser.parse_args()
-    if args.serve:
-        return serve(args.serve[0], int(args.serve[1]))
-    sys.path.insert(0, str(ROOT))
-    with server(args.latency, 300) as port:
-        print(table(images(port, args.images, args.repeats), chunks(port, args.clips)))
-
+ROWS = {"remote": run}
 
 if __name__ == "__main__":
-    main()
+    sys.exit(command.main(__doc__, ROWS))

@@ -1,6 +1,7 @@
-"""Random chunks with lhotse: by its sampler and collation, and by its load calls alone."""
+"""Audio with lhotse: by its sampler and collation, and by its load calls alone."""
 
 import random
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -10,10 +11,11 @@ from lhotse.dataset.collation import collate_audio, collate_features
 from torch.utils.data import DataLoader, Dataset
 
 from benchmarks.baselines import CHUNK, FRAMES, Item
+from benchmarks.compare import LOADER_OPTIONS, Passes
 from benchmarks.data import BINS, HOP, RATE
 
 
-def make_cuts(paths: list[str], mels: Path | None) -> list[MonoCut]:
+def make_cuts(paths: list[str], mels: Path | None = None) -> list[MonoCut]:
     cuts = [Recording.from_file(path).to_cut() for path in paths]
     for cut in cuts if mels else ():
         cut.features = Features(
@@ -55,9 +57,37 @@ class CutBatches(Dataset):
             batch["features"] = collate_features(chunks)[0].transpose(1, 2)
         return batch
 
-    def loader(self, cuts: list[MonoCut], batch_size: int) -> DataLoader:
-        sampler = SimpleCutSampler(CutSet.from_cuts(cuts), max_cuts=batch_size)
-        return DataLoader(self, sampler=sampler, batch_size=None)
+
+class PaddedCuts(Dataset):
+    def __getitem__(self, cuts: CutSet) -> Item:
+        audio, lengths = collate_audio(cuts)
+        return {"audio": audio[:, None], "length": lengths.long()}
+
+
+class Sampled:
+    """lhotse's sampler, over the cuts that were chosen for this pass."""
+
+    def __init__(self, cuts: list[MonoCut], batch_size: int) -> None:
+        self.cuts, self.batch_size = cuts, batch_size
+
+    def choose(self, order: list[int]) -> None:
+        # A cut may come twice in a batch here, so each needs an id of its own.
+        cuts = CutSet.from_cuts(self.cuts[i].with_id(str(n)) for n, i in enumerate(order))
+        self.sampler = SimpleCutSampler(cuts, max_cuts=self.batch_size)
+
+    def __iter__(self) -> Iterator[CutSet]:
+        return iter(self.sampler)
+
+
+def passes(dataset: Dataset, cuts: list[MonoCut], batch_size: int, mode: str) -> Passes:
+    sampler = Sampled(cuts, batch_size)
+    loader = DataLoader(dataset, sampler=sampler, batch_size=None, **LOADER_OPTIONS[mode])
+
+    def one_pass(order: list[int]) -> DataLoader:
+        sampler.choose(order)
+        return loader
+
+    return one_pass
 
 
 class LoadCalls(Dataset):

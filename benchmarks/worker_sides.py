@@ -1,11 +1,9 @@
-"""One side of a comparison, as a script of its own: a JSON request in, a JSON answer out.
+"""The sides that measure how workers start and what memory they hold. See ``apart``.
 
-Only the sides that use mpdata import it, and torch is imported at the top, as in a user's script.
+Only the sides that use mpdata import it.
 """
 
-import json
 import os
-import sys
 import time
 import zlib
 from collections.abc import Sequence
@@ -89,12 +87,3 @@ class Memory:
         pids, checksums = zip(*loader, strict=True)
         private = max(psutil.Process(pid).memory_full_info().uss for pid in pids)
         return {"seconds": seconds, "bytes": private, "output": checksums}
-
-
-if __name__ == "__main__":
-    torch.set_num_threads(1)
-    kind, *arguments = json.loads(sys.argv[1])
-    side = {"second epoch": SecondEpoch, "memory": Memory}[kind](*arguments)
-    print(json.dumps("ready"), flush=True)
-    for line in sys.stdin:
-        print(json.dumps(side(json.loads(line))), flush=True)
