@@ -44,6 +44,7 @@ nav:
       - examples.md
       - performance.md
       - limits.md
+      - upgrading.md
       - architecture.md
 
 exclude_docs: _hooks/
