@@ -3,6 +3,7 @@
 import functools
 import os
 import struct
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -56,7 +57,33 @@ def read_span(storage: Storage, place: bytes, start: int, stop: int) -> np.ndarr
         raise unreadable(path, error) from error
     if not is_audio:
         return values.astype(native, "C", copy=False)
-    return _as_float(_widen(values, stored) if dtype.itemsize == 3 else values)
+    return _as_float(values, stored, np.empty(values.shape, np.float32))
+
+
+def fill_spans(
+    storage: Storage, place: bytes, spans: Sequence[tuple[int, np.ndarray]], first: int
+) -> None:
+    """Fill each array as ``read_span`` would from ``first`` plus its start, in one read."""
+    stamp, offset, samples, channels, interleaved, is_audio, stored = PLACE.unpack_from(place)
+    path = os.fsdecode(place[PLACE.size :])
+    dtype, native = _types(stored)
+    found, ranges = [], []
+    for start, out in spans:
+        start, stop = first + start, first + start + out.shape[1]
+        values, more = plan_span(dtype, offset, samples, channels, interleaved, start, stop)
+        found.append((values, out))
+        ranges += more
+    if len(out) != channels or out.dtype != (np.float32 if is_audio else native):
+        raise ValueError(f"{path} has other channels or another dtype than the arrays to fill.")
+    try:
+        storage.of(path).read_ranges(path, ranges, stamp)
+    except Exception as error:
+        raise unreadable(path, error) from error
+    for values, out in found:
+        if is_audio:
+            _as_float(values, stored, out)
+        else:
+            out[...] = values
 
 
 def plan_span(
@@ -89,13 +116,16 @@ def _widen(values: np.ndarray, stored: bytes) -> np.ndarray:
     return np.ndarray(values.shape, order + "i4", data, 0, (3, 3 * len(values))) & -256
 
 
-def _as_float(values: np.ndarray) -> np.ndarray:
-    """Scale as libsndfile does."""
+def _as_float(values: np.ndarray, stored: bytes, audio: np.ndarray) -> np.ndarray:
+    """Put the samples in ``audio``, scaled as libsndfile does."""
+    if values.itemsize == 3:
+        values = _widen(values, stored)
     kind = values.dtype.kind
     if kind == "f":
         with np.errstate(all="ignore"):  # A double may be too large, or a signalling NaN.
-            return values.astype(np.float32, "C")
-    audio = values.astype(np.float32, "C")
+            audio[...] = values
+        return audio
+    audio[...] = values
     if kind == "u":
         audio -= 128
     audio *= _scale(values.itemsize)
@@ -111,4 +141,10 @@ def _scale(width: int) -> np.ndarray:
 def _types(stored: bytes) -> tuple[np.dtype, np.dtype]:
     """The dtype of the stored values, and the same in native byte order."""
     dtype = np.dtype(stored.decode().strip().replace("i3", "V3"))
-    return dtype, dtype if dtype.kind == "V" else np.dtype(dtype.newbyteorder("=").name)
+    return dtype, dtype if dtype.kind == "V" else native_type(dtype.str)
+
+
+@functools.cache
+def native_type(dtype: str) -> np.dtype:
+    """The dtype in this machine's byte order."""
+    return np.dtype(np.dtype(dtype).newbyteorder("=").name)

@@ -13,9 +13,11 @@ from mpdata.datasets import display
 from mpdata.datasets.audio import clips as audio_clips
 from mpdata.datasets.audio.aligned import check_aligned, find_aligned
 from mpdata.datasets.audio.arguments import check_feature_arguments, check_pad_value, check_peak
+from mpdata.datasets.audio.batch import read_batch
 from mpdata.datasets.audio.features import LAYOUTS, Features, find_features
 from mpdata.datasets.audio.rows import AudioRows, find_entries
 from mpdata.datasets.audio.windows import Chunking, Windows
+from mpdata.datasets.batches import Batch, Columns
 from mpdata.datasets.builtin import BuiltinDataset
 from mpdata.datasets.class_folders import class_rows
 from mpdata.datasets.columns import Classes, ItemColumns, Names, refuse, take
@@ -326,6 +328,13 @@ class AudioChunkDataset(BuiltinDataset):
         if self._mpdata_columns:
             self._mpdata_columns.add_to(item, self.records, clip)
         return item
+
+    def _mpdata_batch_draws(self) -> tuple[str, ...]:
+        chunking = self._windows.chunking
+        return ("chunk",) if chunking.chunk_length and not chunking.stride else ()
+
+    def _mpdata_read_batch(self, batch: Batch) -> Columns:
+        return read_batch(self, batch)
 
     def _read_clip(
         self, clip: int, start: int, stop: int, aligned: tuple[Records, TextColumn] | None = None

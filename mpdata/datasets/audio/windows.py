@@ -9,6 +9,9 @@ import numpy as np
 from mpdata.errors import ArgumentError, one_of, whole_number
 from mpdata.process.records.table import Records
 
+# Part of an item in a batch: its row and its place in that row, then its clip, start and length.
+Piece = tuple[int, int, int, int, int]
+
 
 @dataclass(frozen=True)
 class Chunking:
@@ -126,6 +129,28 @@ class Windows:
             start = first + random() % ((last - first) // chunking.hop + 1) * chunking.hop
         return _find(self._ends, start) if chunking.join else (row, start)
 
+    def locate_many(
+        self, indices: np.ndarray, bits: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """``locate`` of each index. Only random chunks have ``bits``."""
+        chunking, clips, nth = self.chunking, indices, 0
+        if chunking.join:
+            random = iter([] if bits is None else bits.tolist()).__next__
+            clips, starts = zip(
+                *(self.locate(index, random) for index in indices.tolist()), strict=True
+            )
+            return np.array(clips, np.int64), np.array(starts, np.int64)
+        if not self._is_one_each:
+            ends = self._items.column("end")
+            clips = ends.searchsorted(indices, "right")
+            nth = indices - ends[clips - 1] * (clips > 0)
+        if bits is None:
+            starts = np.zeros_like(clips) + nth * (chunking.stride or 0)
+        else:
+            choices = np.maximum(self._items.column("room")[clips], 0) // chunking.hop + 1
+            starts = (bits % choices.view(np.uint64)).view(np.int64) * chunking.hop
+        return clips, starts
+
     def pieces(self, clip: int, start: int) -> list[tuple[int, int, int]]:
         """The ``(clip, start, stop)`` spans that make the item which begins there."""
         ends = self._ends.column("end")
@@ -142,6 +167,28 @@ class Windows:
                 pieces.append((clip, position - begin, min(end, stop) - begin))
             clip, begin, position = clip + 1, end, end
         return pieces
+
+    def pieces_many(
+        self, clips: np.ndarray, starts: np.ndarray, samples: np.ndarray
+    ) -> tuple[list[Piece], np.ndarray]:
+        """``pieces`` of items whose clips have these samples, and each one's unpadded length."""
+        if self.chunking.join:
+            pieces, lengths = [], [0] * len(clips)
+            for row, begins in enumerate(zip(clips.tolist(), starts.tolist(), strict=True)):
+                for clip, start, stop in self.pieces(*begins):
+                    pieces.append((row, lengths[row], clip, start, stop - start))
+                    lengths[row] += stop - start
+            return pieces, np.array(lengths, np.int64)
+        left = np.maximum(samples - starts, 0)
+        counts = np.minimum(left, self.chunking.chunk_length or left)
+        return one_piece_each(clips, np.minimum(starts, samples), counts), counts
+
+
+def one_piece_each(clips: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> list[Piece]:
+    rows = range(len(clips))
+    return list(
+        zip(rows, [0] * len(rows), clips.tolist(), starts.tolist(), lengths.tolist(), strict=True)
+    )
 
 
 def _find(table: Records, position: int) -> tuple[int, int]:
