@@ -55,7 +55,18 @@ class Augment:
         ArgumentError: A value is out of range, or there is a ``ratio`` but no ``scale``.
 
     Example:
-        ``ImageListDataset(rows, size=224, augment=Augment(scale=(0.08, 1), flip=0.5))``
+        >>> from PIL import Image
+        >>> Image.fromarray(np.uint8([[0, 100, 200]])).save("a.png")
+        >>> mirror = mpdata.Augment(flip=1)
+        >>> mpdata.ImageListDataset([("a.png", 0)], color="L", augment=mirror)[0]["img"].tolist()
+        [[[200, 100, 0]]]
+
+        These are the usual choices for classification and for re-identification:
+
+        >>> photographs = mpdata.Augment(scale=(0.08, 1), flip=0.5)
+        >>> people = mpdata.Augment(flip=0.5, shift=10, erase=0.5)
+        >>> mpdata.ImageListDataset([("a.png", 0)], size=224, augment=photographs)[0]["img"].shape
+        torch.Size([3, 224, 224])
     """
 
     scale: tuple[float, float] | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -10,14 +11,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpdata.datasets import display
+from mpdata.datasets.batches import Batch, Columns
 from mpdata.datasets.builtin import BuiltinDataset
 from mpdata.datasets.class_folders import class_rows
 from mpdata.datasets.columns import Classes, ItemColumns, Names, refuse, take
 from mpdata.datasets.images import arguments, ids, rows
-from mpdata.datasets.images.augment import Augment, Choices, Size, centre_box, draw
+from mpdata.datasets.images.augment import Augment
 from mpdata.datasets.images.fields import FIELDS
-from mpdata.datasets.images.masks import decode_mask, find_masks, finish_mask
-from mpdata.datasets.images.pixels import finish_image
+from mpdata.datasets.images.finishing import Finisher
+from mpdata.datasets.images.masks import decode_mask, find_masks
 from mpdata.datasets.images.root import UNCHECKED, ImageRoot
 from mpdata.datasets.images.sources import find_rows
 from mpdata.datasets.partners import Partners
@@ -47,6 +49,9 @@ class ImageListDataset(BuiltinDataset):
     if the rows have a fourth field. With ``label``, ``fields`` or ``masks`` the rows need no pid,
     and items then have no ``pid`` and ``camid``.
 
+    ``mpdata.DataLoader`` reads local images straight into each batch. That is the quickest way,
+    and it needs ``size``, ``crop``, ``augment``, ``mean`` and ``std`` in place of a ``transform``.
+
     Args:
         records: Rows, a DataFrame, a list file or a glob of them. Pairs get camera 0. Or a
             folder, an archive, tar shards or Parquet files, with the columns that they hold.
@@ -71,7 +76,7 @@ class ImageListDataset(BuiltinDataset):
         exif: Turn each image upright, as its EXIF orientation says.
         background: A grey level or RGB colour to show through transparent pixels. Without one,
             alpha is dropped, as Pillow does.
-        value_range: The stored values of black and white in grey images of more than 8 bits.
+        value_range: The stored values of black and white, for images that use part of their depth.
         max_pixels: Refuse a larger image before decoding it.
         draft: Decode a large JPEG at 1/2, 1/4 or 1/8 scale, keeping at least twice ``size``. This
             is faster, but no longer within 2 levels of Pillow. It applies only with ``size``.
@@ -85,6 +90,21 @@ class ImageListDataset(BuiltinDataset):
         records: The table of ``path``, ``pid``, ``camid`` and perhaps ``dsetid``, as in the items.
         num_pids: The number of identities, not counting -1.
         num_cams: The number of cameras.
+
+    Raises:
+        ArgumentError: An argument is out of range, or cannot go with another.
+        RecordError: Some rows are invalid, or their files or masks are missing. It lists them.
+        ReadError: A list or archive is unreadable. A bad image raises it when its item is read.
+
+    Example:
+        >>> from PIL import Image
+        >>> rows = [("a.jpg", 17, 0), ("b.jpg", 42, 1)]
+        >>> for name, _, _ in rows:
+        ...     Image.new("RGB", (64, 128), "teal").save(name)
+        >>> people = mpdata.ImageListDataset(rows, size=(256, 128), mean=0.5, std=0.5)
+        >>> batch = next(iter(mpdata.DataLoader(people, batch_size=2)))
+        >>> batch["img"].shape, batch["pid"].tolist()
+        (torch.Size([2, 3, 256, 128]), [17, 42])
     """
 
     _stamps: Records
@@ -171,8 +191,27 @@ class ImageListDataset(BuiltinDataset):
     def from_folder(cls: type[Self], root: AnyPath, **options: Any) -> Self:
         """The images of a folder that has one folder for each class, with ``label`` in each item.
 
-        Classes and items are in the order of torchvision's ``ImageFolder``. The other arguments
-        are the constructor's.
+        Classes and items are in the order of torchvision's ``ImageFolder``.
+
+        Args:
+            root: The folder, which may also be an archive, a folder in one, or a URL.
+            **options: The constructor's other arguments, such as ``size`` and ``augment``.
+
+        Returns:
+            A dataset whose ``classes`` are the names of the folders.
+
+        Raises:
+            RecordError: ``root`` has no folders with images.
+
+        Example:
+            >>> from pathlib import Path
+            >>> from PIL import Image
+            >>> for name in ("cat", "dog"):
+            ...     Path("pets", name).mkdir(parents=True)
+            ...     Image.new("RGB", (40, 30)).save(f"pets/{name}/1.jpg")
+            >>> pets = mpdata.ImageListDataset.from_folder("pets", size=16)
+            >>> pets.classes, pets[1]["label"]
+            (['cat', 'dog'], 1)
         """
         found, options = class_rows(root, suffixes_of(IMAGE_DECODERS), options)
         return cls(found, **options)
@@ -199,12 +238,24 @@ class ImageListDataset(BuiltinDataset):
 
     @property
     def pid_map(self) -> dict[int | str, int]:
-        """A new dict from each pid as it was given to the pid in the items."""
+        """A new dict from each pid as it was given to the pid in the items.
+
+        Example:
+            >>> rows = [("a.jpg", 42), ("b.jpg", 17)]
+            >>> mpdata.ImageListDataset(rows, relabel=True, check_files=False).pid_map
+            {17: 0, 42: 1}
+        """
         return self._id_map("pid")
 
     @property
     def camid_map(self) -> dict[int | str, int]:
-        """A new dict from each camid as it was given to the camid in the items."""
+        """A new dict from each camid as it was given to the camid in the items.
+
+        Example:
+            >>> rows = [("a.jpg", 1, "lobby"), ("b.jpg", 1, "gate")]
+            >>> mpdata.ImageListDataset(rows, coerce=True, check_files=False).camid_map
+            {'gate': 0, 'lobby': 1}
+        """
         return self._id_map("camid")
 
     def _id_map(self, name: str) -> dict[int | str, int]:
@@ -226,17 +277,34 @@ class ImageListDataset(BuiltinDataset):
         image, mask = self._mpdata_decode(
             index, path, reader.pixels if self.transform is None else reader.image
         )
+        item = self._mpdata_keyed(image, mask, path, values)
+        if self._mpdata_columns:
+            self._mpdata_columns.add_to(item, self.records, index)
+        return item
+
+    def _mpdata_batch_draws(self) -> tuple[str, ...]:
+        return () if self._mpdata_augment is None else ("augment",)
+
+    def _mpdata_read_batch(self, batch: Batch) -> Columns:
+        rows, decode = batch.indices.tolist(), self._image_reader.pixels
+        paths, *values = map(list, zip(*(self.records[row] for row in rows), strict=True))
+        decoded = map(self._mpdata_decode, rows, paths, itertools.repeat(decode))
+        bits = batch.bits["augment"].tolist() if batch.bits else [0] * len(rows)
+        images, masks = self._mpdata_finisher().finish(decoded, bits, batch.empty)
+        columns = self._mpdata_keyed(images, masks, paths, values)
+        if self._mpdata_columns:
+            self._mpdata_columns.add_to_batch(columns, self.records, batch.indices)
+        return columns
+
+    def _mpdata_keyed(self, image: Any, mask: Any, path: Any, values: list[Any]) -> dict[str, Any]:
+        """The parts of an item or a batch under their keys. ``values`` is the rest of its row."""
         if not self._numberings:  # The rows have no ids.
             item = {"img": image, "impath": path}
         else:
             item = {"img": image, "pid": values[0], "camid": values[1], "impath": path}
             if len(values) > 2 and self.records.names[3] == "dsetid":  # type: ignore[index]
                 item["dsetid"] = values[2]
-        if mask is not None:
-            item["mask"] = mask
-        if self._mpdata_columns:
-            self._mpdata_columns.add_to(item, self.records, index)
-        return item
+        return item if mask is None else {**item, "mask": mask}
 
     def _mpdata_decode(
         self, row: int, path: str, decode: Callable[[bytes], T]
@@ -282,14 +350,12 @@ class ImageListDataset(BuiltinDataset):
 
     def _finish_item(self, item: dict[str, Any], index: int) -> dict[str, Any]:
         if self.transform is None:
-            pixels, size = item["img"], self._target_size
-            choices = self._mpdata_choices(pixels.shape[:2], index)
-            color = self._image_reader.color
-            planes = finish_image(pixels, size, choices, color, self._scale_and_shift)
-            item["img"] = self._as_output(planes)
-            if self._mpdata_masks is not None:
-                mask = finish_mask(item["mask"], pixels.shape[:2], size, choices)
-                item["mask"] = self._as_output(mask)
+            bits = 0 if self._mpdata_augment is None else self._mpdata_random(index, "augment")
+            decoded = item["img"], None if self._mpdata_masks is None else item["mask"]
+            images, masks = self._mpdata_finisher().finish([decoded], [bits], np.empty)
+            item["img"] = self._as_output(images[0])
+            if masks is not None:
+                item["mask"] = self._as_output(masks[0])
         else:
             item["img"] = self._run_transform(item["img"], index)
             if self._mpdata_sibling_size is not None:
@@ -309,10 +375,12 @@ class ImageListDataset(BuiltinDataset):
                 stacklevel=4,
             )
 
-    def _mpdata_choices(self, image: Size, index: int) -> Choices:
-        """How to change an item, whose decoded image has this height and width."""
-        size, share = self._target_size, self._mpdata_crop
-        box = centre_box(image, size, share) if size and share else None
-        if self._mpdata_augment is None:
-            return Choices(box)
-        return draw(self._mpdata_augment, self._mpdata_random(index, "augment"), image, size, box)
+    def _mpdata_finisher(self) -> Finisher:
+        """It is not kept, since a dataset that release 0.1 pickled has only these attributes."""
+        return Finisher(
+            CHANNELS[self._image_reader.color],
+            self._target_size,
+            self._mpdata_crop,
+            self._mpdata_augment,
+            self._scale_and_shift,
+        )

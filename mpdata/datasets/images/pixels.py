@@ -1,42 +1,42 @@
-"""From decoded [H, W, C] bytes to an item's cropped, resized and normalised [C, H, W] planes."""
+"""From decoded [H, W, C] bytes to cropped, resized and normalised [C, H, W] planes."""
 
+import itertools
 import multiprocessing
 import os
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
 
 from mpdata.datasets.images.augment import Choices, Size
-from mpdata.formats.images.reader import CHANNELS
 
 # Torch's generic uint8 kernel is slower than Pillow, and wrong for an output one pixel wide.
 _TORCH_IS_QUICK = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 _IMPORTED_BY = os.getpid()
 
 
-def finish_image(
-    pixels: np.ndarray,
-    size: Size | None,
-    choices: Choices,
-    color: str,
+def finish_images(
+    images: Sequence[np.ndarray],
+    choices: Sequence[Choices],
     scale_and_shift: np.ndarray | None,
-) -> np.ndarray:
-    """An item's ``img``, in an array of its own."""
-    if choices.crop is not None:
-        pixels = pixels[choices.crop.slices]
-    # Flipping and resizing commute, so the flip comes where there are fewer pixels.
-    flips_first = size is not None and pixels.shape[0] * pixels.shape[1] < size[0] * size[1]
-    if choices.flip and flips_first:
-        pixels = _flipped(pixels)
-    if size is not None:
-        pixels = resize(pixels, size, has_alpha=color == "RGBA")
-    if choices.flip and not flips_first:
-        pixels = _flipped(pixels)
-    result = planes(shifted(pixels, choices.shift), CHANNELS[color], scale_and_shift)
-    if choices.erase is not None:
-        rows, columns = choices.erase.slices
-        result[:, rows, columns] = 0
-    return result
+    out: np.ndarray,
+) -> None:
+    """Fill [N, C, H, W] with the items' ``img``. No image's result depends on the others."""
+    size, ready, late_flips = out.shape[2:], [], []
+    for pixels, (crop, flip, _, _) in zip(images, choices, strict=True):
+        if crop is not None:
+            pixels = pixels[crop.slices]
+        # Flipping and resizing commute, so the flip comes where there are fewer pixels.
+        flips_first = flip and pixels.shape[0] * pixels.shape[1] < size[0] * size[1]
+        ready.append(_flipped(pixels) if flips_first else pixels)
+        late_flips.append(flip and not flips_first)
+    for at, pixels in enumerate(resized(ready, size, has_alpha=out.shape[1] == 4)):
+        if late_flips[at]:
+            pixels = _flipped(pixels)
+        fill_planes(shifted(pixels, choices[at].shift), scale_and_shift, out[at])
+        if (erase := choices[at].erase) is not None:
+            rows, columns = erase.slices
+            out[at, :, rows, columns] = 0
 
 
 def _flipped(pixels: np.ndarray) -> np.ndarray:
@@ -61,15 +61,24 @@ def _overlap(shift: int, length: int) -> slice:
     return slice(max(shift, 0), max(length + min(shift, 0), 0))
 
 
-def resize(pixels: np.ndarray, size: tuple[int, int], has_alpha: bool) -> np.ndarray:
-    """Bilinear, within 2 levels of Pillow."""
-    if pixels.shape[:2] == size:
-        return pixels
-    # Pillow is as quick for grey. It also weights colours by alpha, and undoing that would magnify
-    # any difference from it.
-    is_clear = has_alpha and pixels[..., 3].min() < 255
-    if _TORCH_IS_QUICK and pixels.shape[2] > 1 and not is_clear:
-        return _resize_in_torch(pixels, size)
+def resized(images: Iterable[np.ndarray], size: Size, has_alpha: bool) -> Iterator[np.ndarray]:
+    """Bilinear, within 2 levels of Pillow. Neighbours of one shape share a call of torch."""
+
+    def kind(pixels: np.ndarray) -> tuple[tuple[int, ...], bool]:
+        return pixels.shape, has_alpha and pixels[..., 3].min() < 255
+
+    for (shape, is_clear), run in itertools.groupby(images, kind):
+        if shape[:2] == size:
+            yield from run
+        # Pillow is as quick for grey. It also weights colours by alpha, and undoing that would
+        # magnify any difference from it.
+        elif _TORCH_IS_QUICK and shape[2] > 1 and not is_clear:
+            yield from _resize_in_torch(list(run), size)
+        else:
+            yield from (_resize_in_pillow(pixels, size, is_clear) for pixels in run)
+
+
+def _resize_in_pillow(pixels: np.ndarray, size: Size, is_clear: bool) -> np.ndarray:
     from PIL import Image
 
     mode = {1: "L", 3: "RGB", 4: "RGBA" if is_clear else "RGBX"}[pixels.shape[2]]
@@ -77,12 +86,12 @@ def resize(pixels: np.ndarray, size: tuple[int, int], has_alpha: bool) -> np.nda
     return np.atleast_3d(np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR)))
 
 
-def _resize_in_torch(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    # Not pixels[None], whose zero stride misses torch's fast channels-last kernel.
-    batch = (
-        np.require(pixels, requirements=("C", "W")).reshape(1, *pixels.shape).transpose(0, 3, 1, 2)
-    )
-    shrinks = size[0] < pixels.shape[0] or size[1] < pixels.shape[1]
+def _resize_in_torch(images: list[np.ndarray], size: Size) -> np.ndarray:
+    first = images[0]
+    # Not first[None], whose zero stride misses torch's fast channels-last kernel.
+    is_ready = len(images) == 1 and first.flags.carray
+    batch = first.reshape(1, *first.shape) if is_ready else np.array(images)
+    shrinks = size[0] < first.shape[0] or size[1] < first.shape[1]
     threads = torch.get_num_threads()
     # A fork does not copy OpenMP's threads, and torch would wait for them for ever. Torch's own
     # workers have one thread already, but those of Paddle or of a Pool do not.
@@ -90,31 +99,36 @@ def _resize_in_torch(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     if limit:
         torch.set_num_threads(1)
     try:
-        resized = torch.nn.functional.interpolate(
-            torch.from_numpy(batch), size, mode="bilinear", antialias=shrinks
+        result = torch.nn.functional.interpolate(
+            torch.from_numpy(batch.transpose(0, 3, 1, 2)), size, mode="bilinear", antialias=shrinks
         )
     finally:
         if limit:
             torch.set_num_threads(threads)
-    return resized.numpy()[0].transpose(1, 2, 0)
+    return result.numpy().transpose(0, 2, 3, 1)
 
 
-def planes(pixels: np.ndarray, channels: int, scale_and_shift: np.ndarray | None) -> np.ndarray:
-    """The first ``channels`` as a new contiguous array. numpy, unlike torch, starts no threads."""
-    strided = pixels.transpose(2, 0, 1)[:channels]
+def fill_planes(pixels: np.ndarray, scale_and_shift: np.ndarray | None, out: np.ndarray) -> None:
+    """Put the first channels into a contiguous [C, H, W]. numpy, unlike torch, starts no thread."""
     if scale_and_shift is None:
-        return strided.copy()
-    # Masking whole pixels is vectorised, and picking every fourth byte is not.
-    is_padded = channels == 3 and pixels.shape[2] == 4 and pixels.flags.c_contiguous
-    words = pixels.view("<i4")[..., 0] if is_padded else None
-    result = np.empty(strided.shape, np.float32)
-    for at, (scale, shift) in enumerate(scale_and_shift.tolist()):
-        plane = result[at]  # one at a time, so that it stays in the cache
-        if words is None:
-            plane[...] = strided[at]
-        else:
-            plane[...] = words & (255 << 8 * at)
-            scale /= 256**at  # exact, being a power of two
-        plane *= scale
-        plane += shift
-    return result
+        _split_channels(pixels, out)
+        return
+    levels = np.empty(out.shape, np.uint8)
+    _split_channels(pixels, levels)
+    for at in range(len(out)):
+        plane = out[at]  # One at a time, so that it stays in the cache.
+        plane[...] = levels[at]
+        plane *= scale_and_shift[at, 0]
+        plane += scale_and_shift[at, 1]
+
+
+def _split_channels(pixels: np.ndarray, out: np.ndarray) -> None:
+    channels = len(out)
+    if pixels.shape[2] != 4 or not pixels.flags.c_contiguous:
+        out[...] = pixels.transpose(2, 0, 1)[:channels]
+        return
+    # Cutting words down to their first byte is vectorised, and picking every fourth byte is not.
+    # So each channel is read as the words that start at it. The last pixel's would run over.
+    rows = out.reshape(channels, -1)
+    rows[:, :-1] = np.ndarray((channels, rows.shape[1] - 1), "<u4", pixels, 0, (1, 4))
+    rows[:, -1] = pixels[-1, -1, :channels]

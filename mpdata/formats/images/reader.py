@@ -79,10 +79,10 @@ class ImageReader:
         """[H, W, C] bytes. RGB may have a fourth channel of padding, which is quicker to use."""
         plain = self._plain_jpeg(data, "RGB" if self.color == "L" else "RGBA", self.draft)
         if plain is None:
-            return np.atleast_3d(np.asarray(self._by_pillow(data, self.draft)))
+            return _as_pixels(self._by_pillow(data, self.draft))
         pixels, orientation, _ = plain
         if orientation in _UPRIGHT or pixels.shape[2] == 3:
-            return np.atleast_3d(np.asarray(self._as_image(*plain)))
+            return _as_pixels(self._as_image(*plain))
         return pixels
 
     def _plain_jpeg(
@@ -179,6 +179,11 @@ class ImageReader:
                 backdrop = Image.new("RGBA", image.size, self.background)
                 image = Image.alpha_composite(backdrop, image)
         return image if image.mode == self.color else image.convert(self.color)
+
+
+def _as_pixels(image: Image) -> np.ndarray:
+    data = image.tobytes("raw", "RGBX" if image.mode == "RGB" else image.mode)
+    return np.frombuffer(data, np.uint8).reshape(image.height, image.width, -1)
 
 
 def _as_stored(size: tuple[int, int] | None, orientation: int) -> tuple[int, int] | None:

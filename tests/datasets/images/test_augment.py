@@ -98,9 +98,8 @@ def test_an_item_is_what_pillow_makes_step_by_step(tmp_path, name, color, size):
     options = {"size": size, "color": color, "augment": EVERYTHING, "seed": 3}
     plain, scaled = repeated(path, 25, **options), repeated(path, 25, mean=0.4, std=2, **options)
     for index in range(25):
-        (top, left, height, width), flip, (down, right), erase = plain._mpdata_choices(
-            (40, 52), index
-        )
+        chosen = draw(EVERYTHING, plain._mpdata_random(index, "augment"), (40, 52), size, None)
+        (top, left, height, width), flip, (down, right), erase = chosen
         image = Image.open(path).convert(color).crop((left, top, left + width, top + height))
         image = image.resize(size[::-1], Image.Resampling.BILINEAR)
         image = ImageOps.expand(ImageOps.mirror(image) if flip else image, 3)

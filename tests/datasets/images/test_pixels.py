@@ -35,7 +35,7 @@ def test_resizing_up_or_down_is_within_2_levels_of_pillow(in_torch, kind, shape,
     truth = by_pillow(Image.fromarray(shown), size)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(image_pixels, "_TORCH_IS_QUICK", in_torch)
-        resized = image_pixels.resize(pixels, size, has_alpha=kind in ("opaque", "RGBA"))
+        (resized,) = image_pixels.resized([pixels], size, has_alpha=kind in ("opaque", "RGBA"))
     assert resized.shape[:2] == size
     assert np.abs(resized[..., : truth.shape[2]] - truth).max() <= 2
 
@@ -44,8 +44,8 @@ def test_padded_pixels_normalise_to_the_same_bits_as_plain_ones():
     padded, numbers = noise(64, 50, 4), np.float32([STD, MEAN]).reshape(2, 3, 1, 1)
     truth = padded.transpose(2, 0, 1)[:3] * numbers[0] + numbers[1]
     for pixels in (padded, padded[..., :3].copy(), np.asfortranarray(padded)):
-        result = image_pixels.planes(pixels, 3, numbers.reshape(2, 3).T)
-        assert result.flags.c_contiguous and result.dtype == np.float32
+        result = np.empty((3, 64, 50), np.float32)
+        image_pixels.fill_planes(pixels, numbers.reshape(2, 3).T, result)
         assert np.array_equal(result, truth)
 
 
