@@ -201,6 +201,7 @@ class ImageListDataset(BuiltinDataset):
             A dataset whose ``classes`` are the names of the folders.
 
         Raises:
+            ArgumentError: ``root`` is not a folder.
             RecordError: ``root`` has no folders with images.
 
         Example:

@@ -118,4 +118,4 @@ def test_a_draft_keeps_twice_the_size_and_equals_pillows(monkeypatch, size, orie
     assert quick.shape[:2] == shape
     assert max(reader.image(data).size) == 67
     monkeypatch.setattr(jpeg, "_simplejpeg", lambda: None)
-    assert np.array_equal(quick, reader.pixels(data))
+    assert np.array_equal(quick, reader.pixels(data)[..., :3])
