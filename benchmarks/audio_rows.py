@@ -14,12 +14,13 @@ import mpdata
 from benchmarks import baselines, data, floors
 from benchmarks.baselines import CHUNK, FRAMES, ITEM_LENGTH, TARGET_LENGTH
 from benchmarks.command import Settings
-from benchmarks.compare import MODES, Passes, Row, Side, floor, loading
+from benchmarks.compare import MODES, Passes, Row, Side, floor, loading, pipelines
 
 BATCH = 16
 CHANCE = 0.02
 USUAL = ("none", "processes", "restarted")
 HEADLINE = ("summary", "headline")
+ONE_STEP = {"tolerance": 2**-15}  # DALI divides samples by 32,767, and the others by 32,768.
 
 
 def our_sides(make: Callable[[], Any], truth: Any = None, **options: Any) -> list[Side]:
@@ -33,12 +34,14 @@ def our_sides(make: Callable[[], Any], truth: Any = None, **options: Any) -> lis
     ]
 
 
+def at_its_starts(usual: Any, indices: list[int], batch: Any) -> Any:
+    """The usual dataset's batch, at the starts that another side chose."""
+    return default_collate(list(map(usual.read, indices, batch["start"].tolist())))
+
+
 def chunk_sides(
     name: str, usual: Any, make: Callable[[], Any], paths: list[str], mels: Path | None = None
 ) -> list[Side]:
-    def at_its_starts(indices: list[int], batch: Any) -> Any:
-        return default_collate(list(map(usual.read, indices, batch["start"].tolist())))
-
     def by_sampler(mode: str) -> Passes:
         from benchmarks.with_lhotse import CutBatches, make_cuts, passes
 
@@ -51,7 +54,7 @@ def chunk_sides(
 
     return [
         Side("usual", f"The usual dataset: {name}", loading(lambda: usual, BATCH), USUAL),
-        *our_sides(make, at_its_starts),
+        *our_sides(make, functools.partial(at_its_starts, usual)),
         Side("lhotse", "lhotse", by_sampler),
         Side("lhotse-calls", "lhotse, its load calls alone", loading(load_calls, BATCH)),
     ]
@@ -64,6 +67,8 @@ def chunks(settings: Settings) -> Row:
     make = functools.partial(mpdata.AudioChunkDataset, wavs, CHUNK, **features)
     usual = baselines.WholeFiles(wavs, mels)
     sides = chunk_sides("read both files whole", usual, make, wavs, folder / "mel_by_frame")
+    truth = functools.partial(at_its_starts, usual)
+    sides += pipelines("chunks", wavs, mels, BATCH, truth=truth, dali=ONE_STEP, spdl={})
     sides.append(floor("read the bytes", functools.partial(floors.clip_bytes, wavs, mels), BATCH))
     work = "Chunks of WAVs with their mels"
     return Row("chunks", work, sides, len(wavs), BATCH, 600, CHANCE, summaries=HEADLINE)
@@ -89,24 +94,12 @@ def padded(settings: Settings) -> Row:
 
         return passes(PaddedCuts(), make_cuts(wavs), BATCH, mode)
 
-    def with_dali(mode: str) -> Passes:
-        from benchmarks.with_dali import padded_clips
-
-        return padded_clips(wavs, BATCH, mode)
-
-    def with_spdl(mode: str) -> Passes:
-        from benchmarks.with_spdl import padded_clips
-
-        return padded_clips(wavs, BATCH, mode)
-
     usual = loading(lambda: baselines.WholeClips(wavs), BATCH, collate_fn=baselines.padded)
     sides = [
         Side("usual", "The usual dataset: `soundfile.read` and `pad_sequence`", usual),
         *our_sides(lambda: mpdata.AudioChunkDataset(wavs), collate_fn=mpdata.pad_collate),
         Side("lhotse", "lhotse", with_lhotse),
-        # DALI divides samples by 32,767, and the others by 32,768.
-        Side("dali", "DALI", with_dali, ("none", "threads"), tolerance=2**-15),
-        Side("spdl", "SPDL", with_spdl, ("none", "threads")),
+        *pipelines("padded_clips", wavs, BATCH, dali=ONE_STEP, spdl={}),
         floor("read the bytes", functools.partial(floors.file_bytes, wavs), BATCH),
     ]
     return Row("padded", "Whole WAV clips, padded", sides, len(wavs), BATCH, summaries=HEADLINE)

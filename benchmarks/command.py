@@ -22,7 +22,7 @@ class Settings:
     sizes: data.Sizes = data.FULL
     repeats: int = 3
     span: float = 0.5  # The seconds that a pass should take, where its length is free.
-    sides: Sequence[str] = ()  # None stands for all of them.
+    sides: Sequence[str] = ()  # If it is empty, all sides run.
     modes: Sequence[str] = ()
 
     @property
@@ -33,7 +33,8 @@ class Settings:
         return data.folder(self.root, make, self.sizes)
 
 
-Rows = Mapping[str, Callable[[Settings], Iterable[Table]]]
+Run = Callable[[Settings], Iterable[Table]]
+Rows = Mapping[str, Run]
 
 
 def parse(
@@ -61,6 +62,17 @@ def parse(
     return args
 
 
+def run_row(name: str, row: Run, settings: Settings, write_docs: bool) -> None:
+    start = time.perf_counter()
+    tables = list(row(settings))
+    print(f"## {name} ({time.perf_counter() - start:.0f} s)", end="\n\n")
+    print(*tables[:1], end="\n\n", flush=True)  # The other tables repeat its figures.
+    if write_docs:
+        report.write(report.PAGE, "machine", report.machine())
+        for table in tables:
+            table.write()
+
+
 def main(
     about: str,
     rows: Rows,
@@ -76,21 +88,11 @@ def main(
         root, sizes = (args.data or Path(scratch)).resolve(), data.TINY if args.tiny else data.FULL
         settings = Settings(root, sizes, args.repeats, args.span, args.side, args.mode)
         for name in dict.fromkeys(args.only or rows):
-            start = time.perf_counter()
             try:
-                tables = list(rows[name](settings))
+                run_row(name, rows[name], settings, args.write_docs)
             except Exception:  # The other rows are still worth having.
                 traceback.print_exc()
                 failed.append(name)
-                continue
-            shown = "".join(
-                f"\n\n{table}" for table in tables[:1]
-            )  # The others repeat its figures.
-            print(f"## {name} ({time.perf_counter() - start:.0f} s){shown}\n", flush=True)
-            if args.write_docs:
-                report.write(report.PAGE, "machine", report.machine())
-                for table in tables:
-                    table.write()
     print(report.machine())
     if failed:
         print(f"These rows failed, as shown above: {', '.join(failed)}.", file=sys.stderr)

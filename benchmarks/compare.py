@@ -122,6 +122,21 @@ def loading(
     return start
 
 
+def pipelines(
+    work: str, *arguments: Any, truth: Any = None, dali: dict[str, Any], spdl: dict[str, Any]
+) -> list[Side]:
+    """The sides of DALI and SPDL, whose files each have a function of that name."""
+
+    def side(name: str, options: dict[str, Any]) -> Side:
+        def start(mode: str) -> Passes:
+            module = importlib.import_module(f"benchmarks.with_{name.lower()}")
+            return getattr(module, work)(*arguments, mode)
+
+        return Side(name.lower(), name, start, ("none", "threads"), truth, **options)
+
+    return [side("DALI", dali), side("SPDL", spdl)]
+
+
 def floor(name: str, work: Callable[[list[int]], object], batch_size: int) -> Side:
     def one_pass(order: list[int]) -> Iterator[None]:
         work(order)
@@ -152,7 +167,7 @@ def check(row: Row, side: Side, mode: str, passes: Passes, usual: Callable[[int]
         if is_checked and number < count:
             want = side.truth(indices, batch) if side.truth else expected[number]
             if side.key in ("dali", "spdl"):  # These are spared the labels and paths.
-                want = {key: want[key] for key in batch}
+                want = {key: want[key] for key in want if key not in ("pid", "camid", "impath")}
             label = f"{row.name}, {side.key}, {mode}, batch {number}"
             measure.check(label, batch, want, tolerance, gap)
 
@@ -257,8 +272,10 @@ def summaries(row: Row, times: Times) -> Iterator[Table]:
         }
         yield Table("summary", [*cells], [[*cells.values()]], is_shared=True)
     if "headline" in row.summaries:
-        line = [row.work, best(ours, "none"), best(ours, *two)]
-        yield Table("headline", ["Work", "No workers", "2 workers"], [line], True, report.README)
+        lines = [[row.work, best(ours, "none"), best(ours, *two)]]
+        if swapped := best(["swapped"], *two):
+            lines.append([f"{row.work}, with only the loader changed", "", swapped])
+        yield Table("headline", ["Work", "No workers", "2 workers"], lines, True, report.README)
 
 
 def run(make: Callable[[Settings], Row], settings: Settings) -> list[Table]:

@@ -46,7 +46,7 @@ def folder(root: Path, make: Callable[[Path, Sizes], None], sizes: Sizes) -> Pat
             partial.mkdir()
             make(partial, sizes)
             partial.rename(path)
-    for file in path.rglob("*.*"):
+    for file in filter(Path.is_file, path.rglob("*")):
         file.read_bytes()
     return path
 

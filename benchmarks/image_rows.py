@@ -12,25 +12,12 @@ import mpdata
 from benchmarks import data, floors, measure
 from benchmarks import image_baselines as by_hand
 from benchmarks.command import Settings
-from benchmarks.compare import MODES, Passes, Row, Side, floor, loading
+from benchmarks.compare import MODES, Row, Side, floor, loading, pipelines
 from benchmarks.image_baselines import CROP, HEIGHT, MEAN, PAD, SHORT_SIDE, STD, WIDTH
 
 BATCH = 64
 LEVEL = 1 / 255 / min(STD)  # One level of 255, after normalising.
 CHANCE = 0.2
-THREADED = ("none", "threads")
-
-
-def with_dali(name: str, rows: list[by_hand.Row], mode: str) -> Passes:
-    from benchmarks import with_dali
-
-    return with_dali.images(name, rows, BATCH, mode)
-
-
-def with_spdl(name: str, rows: list[by_hand.Row], mode: str) -> Passes:
-    from benchmarks import with_spdl
-
-    return with_spdl.images(name, rows, BATCH, mode)
 
 
 def image_row(
@@ -57,8 +44,7 @@ def image_row(
             "stock", "mpdata's dataset, torch's loader", loading(dataset, BATCH), ["none"], **same
         ),
         Side("opencv", "OpenCV", loading(lambda: opencv(rows), BATCH), **near),
-        Side("dali", "DALI", functools.partial(with_dali, name, rows), THREADED, **alike),
-        Side("spdl", "SPDL", functools.partial(with_spdl, name, rows), THREADED, **near),
+        *pipelines("images", name, paths, BATCH, dali=alike, spdl=near),
         floor("read and decode", functools.partial(floors.jpeg_decoding, paths), BATCH),
     ]
     if name == "reid":
@@ -76,7 +62,7 @@ def reid(settings: Settings) -> Row:
         by_hand.OpenCvReid,
         size=(HEIGHT, WIDTH),
     )
-    return dataclasses.replace(row, restarted=100)
+    return dataclasses.replace(row, restarted=100, summaries=("summary", "headline"))
 
 
 def reid_augmented(settings: Settings) -> Row:

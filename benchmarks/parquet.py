@@ -10,6 +10,7 @@ import dataclasses
 import functools
 import importlib.util
 import io
+import os
 import random
 import sys
 from collections.abc import Iterator
@@ -75,6 +76,7 @@ def collate(items: list[dict[str, Any]]) -> dict[str, Any]:
 
 class FromHub(Dataset):
     def __init__(self, paths: list[str], chunk: int | None) -> None:
+        os.environ.setdefault("HF_DATASETS_OFFLINE", "1")
         import datasets
 
         datasets.disable_progress_bars()

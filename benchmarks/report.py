@@ -50,7 +50,7 @@ def _split(page: Path, name: str) -> tuple[str, str, str]:
     before, marker, rest = page.read_text(encoding="utf-8").partition(f"<!-- figures: {name} -->")
     inside, end, after = rest.partition(END)
     if not end or "<!-- figures:" in inside:
-        raise SystemExit(f"{page} must hold <!-- figures: {name} --> and, below it, {END}.")
+        raise ValueError(f"{page} must hold <!-- figures: {name} --> and, below it, {END}.")
     return before + marker, inside, end + after
 
 

@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from nvidia.dali import Pipeline, fn, types
 
+from benchmarks.baselines import CHUNK, FRAMES
 from benchmarks.compare import WORKERS, Passes, in_batches
+from benchmarks.data import HOP
 from benchmarks.image_baselines import (
     CROP,
     HEIGHT,
@@ -16,7 +18,6 @@ from benchmarks.image_baselines import (
     SHORT_SIDE,
     STD,
     WIDTH,
-    Row,
     erased_box,
 )
 
@@ -25,24 +26,23 @@ BILINEAR = {"interp_type": types.INTERP_LINEAR, "antialias": True}
 
 
 def passes(
-    graph: Callable[[Any], dict[str, Any]], paths: list[str], batch_size: int, mode: str
+    graph: Callable[[list[int]], dict[str, Any]], length: int, batch_size: int, mode: str
 ) -> Passes:
-    """Passes of one pipeline, whose reader goes round the files in the first pass's order."""
+    """Passes of one pipeline. Its readers go round the first pass's files and then every file."""
     groups: list[list[int]] = []
     keys: list[str] = []
     pipe = None
 
     def ticks() -> Iterator[np.ndarray]:
         """DALI would read ahead into the next pass, untimed, unless a source ends this one."""
-        return (np.array(group) for group in groups)
+        yield from map(np.array, groups)
 
     def build(order: list[int]) -> Pipeline:
         threads = 1 if mode == "none" else WORKERS
-        rest = np.random.default_rng(0).permutation(len(paths)).tolist()
+        rest = np.random.default_rng(0).permutation(length).tolist()
         with Pipeline(batch_size, threads, device_id=None, seed=0, exec_dynamic=True) as pipe:
-            files, _ = fn.readers.file(files=[paths[index] for index in order + rest])
-            outputs = graph(files)
-            pipe.set_outputs(*outputs.values(), fn.external_source(Again(ticks), cycle="raise"))
+            outputs = graph(order + rest)
+            pipe.set_outputs(*outputs.values(), fn.external_source(ticks, cycle="raise"))
         keys[:] = outputs
         pipe.build()
         return pipe
@@ -65,14 +65,8 @@ def passes(
     return one_pass
 
 
-class Again:
-    """An iterable that calls a function for each new iterator."""
-
-    def __init__(self, make: Callable[[], Iterator[Any]]) -> None:
-        self.make = make
-
-    def __iter__(self) -> Iterator[Any]:
-        return self.make()
+def read(paths: list[str], order: list[int]) -> Any:
+    return fn.readers.file(files=[paths[index] for index in order])[0]
 
 
 def reid(jpegs: Any, batch_size: int) -> Any:
@@ -105,15 +99,36 @@ def centre_crop(jpegs: Any, batch_size: int) -> Any:
     return fn.crop_mirror_normalize(resized, crop=(CROP, CROP), **NORMAL)
 
 
-def images(name: str, rows: list[Row], batch_size: int, mode: str) -> Passes:
-    graph = globals()[name.replace("-", "_")]
-    paths = [row[0] for row in rows]
-    return passes(lambda jpegs: {"img": graph(jpegs, batch_size)}, paths, batch_size, mode)
+IMAGES = {
+    "reid": reid,
+    "reid-augmented": reid_augmented,
+    "random-crop": random_crop,
+    "centre-crop": centre_crop,
+}
+
+
+def images(name: str, paths: list[str], batch_size: int, mode: str) -> Passes:
+    def graph(order: list[int]) -> dict[str, Any]:
+        return {"img": IMAGES[name](read(paths, order), batch_size)}
+
+    return passes(graph, len(paths), batch_size, mode)
+
+
+def chunks(wavs: list[str], mels: list[str], batch_size: int, mode: str) -> Passes:
+    def graph(order: list[int]) -> dict[str, Any]:
+        mel = fn.readers.numpy(files=[mels[index] for index in order])
+        share = fn.random.uniform(range=(0, 1))
+        frame = fn.cast(share * (mel.shape()[1] - FRAMES), dtype=types.INT64)
+        audio, _ = fn.decoders.audio(read(wavs, order), downmix=True)
+        chunk = fn.expand_dims(audio[frame * HOP : frame * HOP + CHUNK], axes=[0])
+        return {"audio": chunk, "features": mel[:, frame : frame + FRAMES], "start": frame * HOP}
+
+    return passes(graph, len(wavs), batch_size, mode)
 
 
 def padded_clips(paths: list[str], batch_size: int, mode: str) -> Passes:
-    def graph(wavs: Any) -> dict[str, Any]:
-        audio, _ = fn.decoders.audio(wavs, downmix=True)
+    def graph(order: list[int]) -> dict[str, Any]:
+        audio, _ = fn.decoders.audio(read(paths, order), downmix=True)
         return {"audio": fn.expand_dims(fn.pad(audio), axes=[0]), "length": audio.shape()[0]}
 
-    return passes(graph, paths, batch_size, mode)
+    return passes(graph, len(paths), batch_size, mode)

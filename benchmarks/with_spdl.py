@@ -10,11 +10,14 @@ import torch
 from spdl.pipeline import PipelineBuilder
 
 from benchmarks import image_baselines as by_hand
-from benchmarks.compare import WORKERS, Passes
+from benchmarks.baselines import CHUNK, FRAMES
+from benchmarks.compare import WORKERS, Passes, in_batches
+from benchmarks.data import BINS, HOP
 from benchmarks.image_baselines import CROP, HEIGHT, PAD, WIDTH, Box
 
 STD = torch.tensor(by_hand.STD).view(3, 1, 1)
 SCALE, SHIFT = 1 / (255 * STD), -torch.tensor(by_hand.MEAN).view(3, 1, 1) / STD
+STEP = np.float32(2**-15)  # One step of 16-bit sound.
 Plan = tuple[str, Box | None]  # An image's filters, and what to erase afterwards.
 
 
@@ -23,7 +26,7 @@ def passes(load: Callable[[list[int]], Any], batch_size: int, mode: str) -> Pass
 
     def one_pass(order: list[int]) -> Iterator[Any]:
         # The indices are grouped first, since each step through the pipeline has a cost.
-        source = [order[i : i + batch_size] for i in range(0, len(order), batch_size)]
+        source = in_batches(order, batch_size)
         pipeline = (
             PipelineBuilder()
             .add_source(source)
@@ -61,13 +64,21 @@ def centre_crop(height: int, width: int) -> Plan:
     return f"{scaled(h, w)},crop={CROP}:{CROP}:{left}:{top}", None
 
 
-def images(name: str, rows: list[by_hand.Row], batch_size: int, mode: str) -> Passes:
-    plan = globals()[name.replace("-", "_")]
+IMAGES = {
+    "reid": reid,
+    "reid-augmented": reid_augmented,
+    "random-crop": random_crop,
+    "centre-crop": centre_crop,
+}
+
+
+def images(name: str, paths: list[str], batch_size: int, mode: str) -> Passes:
+    plan = IMAGES[name]
 
     def load(indices: list[int]) -> dict[str, torch.Tensor]:
         frames, erased = [], []
         for index in indices:
-            packets = spdl.io.demux_image(rows[index][0])
+            packets = spdl.io.demux_image(paths[index])
             filters, box = plan(packets.height, packets.width)
             frames.append(spdl.io.decode_packets(packets, filter_desc=filters))
             erased.append(box)
@@ -83,16 +94,38 @@ def images(name: str, rows: list[by_hand.Row], batch_size: int, mode: str) -> Pa
     return passes(load, batch_size, mode)
 
 
+def contents(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read()
+
+
+def samples(path: str) -> np.ndarray:
+    return np.asarray(spdl.io.load_wav(contents(path))).T
+
+
+def chunks(wavs: list[str], mels: list[str], batch_size: int, mode: str) -> Passes:
+    def load(indices: list[int]) -> dict[str, torch.Tensor]:
+        audio = np.empty((len(indices), 1, CHUNK), np.float32)
+        features, starts = np.empty((len(indices), BINS, FRAMES), np.float32), []
+        for n, index in enumerate(indices):
+            mel = spdl.io.load_npy(contents(mels[index]))
+            frame = random.randint(0, mel.shape[1] - FRAMES)
+            starts.append(start := frame * HOP)
+            features[n] = mel[:, frame : frame + FRAMES]
+            np.multiply(samples(wavs[index])[:, start : start + CHUNK], STEP, out=audio[n])
+        batch = {"audio": audio, "features": features, "start": starts}
+        return {key: torch.as_tensor(value) for key, value in batch.items()}
+
+    return passes(load, batch_size, mode)
+
+
 def padded_clips(paths: list[str], batch_size: int, mode: str) -> Passes:
     def load(indices: list[int]) -> dict[str, torch.Tensor]:
-        clips = []
-        for index in indices:
-            with open(paths[index], "rb", buffering=0) as file:
-                clips.append(np.asarray(spdl.io.load_wav(file.read())).T)
+        clips = [samples(paths[index]) for index in indices]
         lengths = [clip.shape[1] for clip in clips]
         audio = np.zeros((len(clips), 1, max(lengths)), np.float32)
         for row, clip in zip(audio, clips, strict=True):
-            np.multiply(clip, np.float32(2**-15), out=row[:, : clip.shape[1]])
+            np.multiply(clip, STEP, out=row[:, : clip.shape[1]])
         return {"audio": torch.from_numpy(audio), "length": torch.tensor(lengths)}
 
     return passes(load, batch_size, mode)

@@ -129,11 +129,12 @@ def test_a_row_replaces_only_its_own_figures(tmp_path):
     assert page.read_text(encoding="utf-8") == text.format(inside, other)
     Table("a", ["K", "V"], [["z", "4"]], page=page).write()
     assert report.read_lines(page, "a") == [["z", "4"]]
-    with pytest.raises(SystemExit, match="figures: c"):
+    with pytest.raises(ValueError, match="figures: c"):
         report.write(page, "c", "")
 
 
 def test_the_page_has_a_place_for_every_table(tmp_path):
+    assert "<!-- figures: headline -->" in report.README.read_text(encoding="utf-8")
     page = shutil.copy(report.PAGE, tmp_path / "page.md")
     others = ["drop-in", "shards", "members", "parquet", "remote", "lengths"]
     names = [*run.ROWS, *others, "summary", "machine"]
