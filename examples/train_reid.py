@@ -37,22 +37,12 @@ SPLITS = ("train", "query", "gallery")
 
 
 class ReidImages(mpdata.ImageListDataset):
-    """Gives torchreid's items: img, pid, camid, impath and dsetid."""
+    """It has no __getitem__ and no transform, so the loader decodes whole batches at once."""
 
     def __init__(self, rows, *, size=(256, 128), train=False, seed=0, **options):
-        train = options.setdefault("relabel", train)  # ReidSplits relabels the training set only
-        super().__init__(rows, size=size, mean=0.5, std=0.5, seed=seed, **options)
-        self.shift = min(size) // 10 if train else 0
-
-    def __getitem__(self, index):
-        item = super().__getitem__(index)
-        item.setdefault("dsetid", 0)
-        if self.shift:
-            _, height, width = item["img"].shape
-            top, left = self.rng(index).integers(2 * self.shift + 1, size=2)
-            padded = F.pad(item["img"], [self.shift] * 4, mode="replicate")
-            item["img"] = padded[:, top : top + height, left : left + width]
-        return item
+        train = options.setdefault("relabel", train)  # ReidSplits relabels the training set only.
+        augment = mpdata.Augment(shift=min(size) // 10) if train else None
+        super().__init__(rows, size=size, mean=0.5, std=0.5, augment=augment, seed=seed, **options)
 
 
 def make_images(folder, identities=60, cameras=10):

@@ -7,6 +7,7 @@ import torch
 
 import mpdata
 from tests.helpers import QUICK, ROOT, python
+from tests.whole_batches import assert_whole_batches_match
 
 SCRIPT = ROOT / "examples" / "train_reid.py"
 
@@ -33,19 +34,22 @@ def test_scores_match_a_worked_example(example):
     assert scores == pytest.approx({"rank1": 1 / 2, "mAP": ((1 / 2 + 2 / 3) / 2 + 1) / 2})
 
 
-def test_a_folder_that_holds_a_zip_gives_torchreids_items(example, tmp_path):
+def test_a_folder_that_holds_a_zip_gives_whole_batches_shifted_in_training(example, tmp_path):
     (tmp_path / "data").mkdir()
     example["make_images"](tmp_path, identities=2, cameras=2)
     with zipfile.ZipFile(tmp_path / "data" / "a.zip", "w") as archive:
         for path in tmp_path.glob("*.jpg"):
             archive.write(path, path.name)
     splits = mpdata.ReidSplits.from_folder(tmp_path / "data", dataset_class=example["ReidImages"])
-    assert splits.train.shift and not splits.query.shift and not splits.gallery.shift
+    for dataset, is_shifted in ((splits.train, True), (splits.query, False)):
+        plain = mpdata.ImageListDataset([(dataset[0]["impath"], 0, 0)], size=(256, 128))
+        assert torch.allclose(dataset[0]["img"], plain[0]["img"] * 2 - 1, atol=0.02) != is_shifted
+        assert_whole_batches_match(dataset, batch_size=2)
     root = tmp_path / "data" / "a.zip"
     rows = [("0001_c1.jpg", 1, 1), ("0002_c2.jpg", 2, 2)]
     item = example["ReidImages"](rows, root=root, train=True)[1]
     assert item.pop("img").shape == (3, 256, 128)
-    assert item == {"pid": 1, "camid": 2, "dsetid": 0, "impath": str(root / "0002_c2.jpg")}
+    assert item == {"pid": 1, "camid": 2, "impath": str(root / "0002_c2.jpg")}
 
 
 def test_the_triplet_loss_matches_a_worked_example(example):
