@@ -1,8 +1,7 @@
 """Go on reading a file that was copied, as by ``cp`` or ``rsync``, and so has a new time."""
 
 import contextlib
-import hashlib
-import os
+import zlib
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -28,17 +27,21 @@ def fingerprint(store: Store, path: str, is_whole: bool = False) -> int:
         return REMOTE
     if not is_whole:
         return fingerprint_of(path, store.excerpt(path))
-    digest = hashlib.blake2b(os.fsencode(path), digest_size=7)
+    checksum = 0
     with store.open(path) as file:
         while block := file.read(2**20):
-            digest.update(block)
-    return int.from_bytes(digest.digest(), "little")
+            checksum = zlib.crc32(block, checksum)
+    return _with_path(path, checksum)
 
 
 def fingerprint_of(path: str, excerpt: Excerpt) -> int:
     _, _, head, parts = excerpt
-    data = path.encode("utf-8", "surrogatepass") + head[:EXCERPT_PART] + parts
-    return int.from_bytes(hashlib.blake2b(data, digest_size=7).digest(), "little")
+    return _with_path(path, zlib.crc32(head[:EXCERPT_PART] + parts))
+
+
+def _with_path(path: str, checksum: int) -> int:
+    """The path has bits of its own, so new data can pass only for the old data of the same file."""
+    return zlib.crc32(path.encode("utf-8", "surrogatepass")) >> 1 << 32 | checksum
 
 
 class Copies:

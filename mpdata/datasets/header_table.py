@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from mpdata.formats.signals import as_column
+from mpdata.formats.signals import as_column, as_columns
 from mpdata.process.records.table import Records
 
 Row = tuple[Any, ...]
@@ -33,24 +33,31 @@ class HeaderTable:
 
     @classmethod
     def of(cls, files: Iterable[Indexed] = ()) -> "HeaderTable":
-        *facts, rows = [*zip(*files, strict=True)] or [()] * 4
-        columns = zip(*itertools.chain.from_iterable(rows), strict=True)
-        return cls(map(as_column, [*facts, [*map(len, rows)]]), map(as_column, columns))
+        files = list(files)
+        *facts, rows = ([file[at] for file in files] for at in range(4))
+        columns = as_columns(list(itertools.chain.from_iterable(rows)))
+        return cls(map(as_column, [*facts, [*map(len, rows)]]), columns)
 
     def __add__(self, other: "HeaderTable") -> "HeaderTable":
+        if not len(other.names):
+            return self
         per_file = zip(self._per_file, other._per_file, strict=True)
         columns = zip(*filter(None, (self.columns, other.columns)), strict=True)
         return HeaderTable(map(np.concatenate, per_file), map(np.concatenate, columns))
 
     def take(self, files: np.ndarray) -> "HeaderTable":
         """A table of the files at these positions."""
+        if np.array_equal(files, np.arange(len(self.names))):
+            return self
         counts = self.counts[files]
         shifts = np.cumsum(self.counts)[files] - np.cumsum(counts)
         rows = np.arange(counts.sum()) + np.repeat(shifts, counts)
         return HeaderTable((c[files] for c in self._per_file), (c[rows] for c in self.columns))
 
-    def find(self, names: Iterable[str]) -> np.ndarray:
-        """The position of each file, or -1."""
+    def find(self, names: Sequence[str]) -> np.ndarray:
+        """The position of each file, or -1. Of two files with one name, the later counts."""
+        if names == self.names.tolist():  # It is so at most starts, and needs no hashing.
+            return np.arange(len(names))
         return np.fromiter(map(self._positions.get, names, itertools.repeat(-1)), np.int64)
 
     def get(self, name: str) -> Indexed | None:
@@ -69,20 +76,26 @@ class HeaderTable:
         return dict(zip(self.names.tolist(), itertools.count()))
 
     def save(self, path: str) -> None:
-        """Format 2 is a ``Records`` with a row for each column: 64-bit ints, or a JSON list."""
-        Records(
-            ("json", json.dumps(column.tolist()).encode())
-            if column.dtype == object
-            else ("int", column.astype("<i8").tobytes())
-            for column in (*self._per_file, *self.columns)
-        ).save(path)
+        """Format 2 is a ``Records`` with a row for each column: how it is stored, and its bytes."""
+        names = self.names.tolist()
+
+        def stored(column: np.ndarray) -> tuple[str, bytes]:
+            if column.dtype != object:
+                return "ints", column.astype("<i8").tobytes()
+            if column is not self.names and column.tolist() == names:
+                return "names", b""
+            return "json", json.dumps(column.tolist()).encode()
+
+        Records(map(stored, (*self._per_file, *self.columns))).save(path)
 
     @classmethod
     def load(cls, path: str) -> "HeaderTable":
-        columns = [
-            np.fromiter(json.loads(data), object) if kind == "json" else np.frombuffer(data, "<i8")
-            for kind, data in Records.load(path)
-        ]
+        columns: list[np.ndarray] = []
+        for kind, data in Records.load(path):
+            if kind == "json":
+                columns.append(np.fromiter(json.loads(data), object))
+            else:
+                columns.append(np.frombuffer(data, "<i8") if kind == "ints" else columns[0])
         return cls(columns[:4], columns[4:])
 
     @classmethod

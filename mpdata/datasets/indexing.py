@@ -43,8 +43,11 @@ QUIET_SECONDS = 2
 shows_progress = contextvars.ContextVar("shows_progress", default=True)
 
 
-def progress(items: Iterable[T], label: str) -> Iterable[T]:
-    """The items, with a bar on standard error once they have taken a while."""
+def progress(items: Iterable[T], label: str, step: int | None = None) -> Iterable[T]:
+    """The items, with a bar on standard error once they have taken a while.
+
+    For quick work, ``step`` is how many items pass before the clock is read again.
+    """
     if not shows_progress.get():
         return items
     from tqdm import tqdm
@@ -54,7 +57,7 @@ def progress(items: Iterable[T], label: str) -> Iterable[T]:
         # tqdm's own is a multiprocessing lock, and making one fixes the start method.
         _lock = process_lock("progress")
 
-    return Bar(items, desc=label, unit="file", delay=QUIET_SECONDS, leave=False)
+    return Bar(items, desc=label, unit="file", delay=QUIET_SECONDS, leave=False, miniters=step)
 
 
 def map_files(
@@ -69,7 +72,7 @@ def map_files(
 def local_stamps(storage: Storage, paths: Sequence[str], label: str) -> np.ndarray:
     """Each file's stamp, or ``NO_STAMP``. All get that unless all are on the local disk."""
     if storage.are_local(paths):
-        return LOCAL.stamps(progress(paths, label))
+        return LOCAL.stamps(progress(paths, label, step=100))
     return np.full(len(paths), NO_STAMP)
 
 
@@ -176,9 +179,9 @@ class Indexer:
             found = HeaderTable.of(
                 ("", 0, 0, ()) if isinstance(r, ReadError) else r for r in results
             )
-        cache.save()
         places[pending] = len(cache.known.names) + np.arange(len(pending))
         table = (cache.known + found).take(places)
+        cache.save(table)
         self.fingerprints += table.fingerprints[table.counts > 0].tolist()
         return table, errors
 
@@ -238,14 +241,18 @@ class _Cache:
             self._fresh[name] = _renamed(found, path, plain)
         return found
 
-    def save(self) -> None:
-        """Ranks that build at once each write a whole file, and the last one stays."""
+    def save(self, table: HeaderTable) -> None:
+        """Keep what is new, with the files of ``table`` first and in their order.
+
+        Ranks that build at once each write a whole file, and the last one stays.
+        """
         if not self._fresh:
             return
-        kept = np.setdiff1d(np.arange(len(self.known.names)), self.known.find(self._fresh), True)
+        both = self.known + HeaderTable.of(self._fresh.values())
+        places = both.find([*dict.fromkeys([*table.names.tolist(), *both.names.tolist()])])
         try:
             os.makedirs(os.path.dirname(self._file), exist_ok=True)
-            (self.known.take(kept) + HeaderTable.of(self._fresh.values())).save(self._file)
+            both.take(places[places >= 0]).save(self._file)
         except OSError as error:
             warn(f"The index cache {self._file} was not saved: {error}", stacklevel=2)
 

@@ -1,6 +1,7 @@
 """What is known of a stored signal before any of its samples is read."""
 
 import contextlib
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -43,7 +44,7 @@ class Signals:
 
     @classmethod
     def of(cls, signals: Iterable[Sequence[Any]]) -> "Signals":
-        return cls(map(as_column, [*zip(*signals, strict=True)] or [()] * len(Signal._fields)))
+        return cls(as_columns(list(signals)) or [as_column([])] * len(Signal._fields))
 
     def __len__(self) -> int:
         return len(self.columns["path"])
@@ -63,6 +64,12 @@ class Signals:
         """A signal for each value that a field has."""
         values = self.columns[field].tolist()
         return [self[values.index(value)] for value in set(values)]
+
+
+def as_columns(rows: Sequence[Sequence[Any]]) -> list[np.ndarray]:
+    """The columns of equally long rows. ``zip`` would make an iterator for each row."""
+    values, width = list(itertools.chain.from_iterable(rows)), len(rows[0]) if rows else 0
+    return [as_column(values[at::width]) for at in range(width)]
 
 
 def as_column(values: Sequence[Any]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Spans of the signals that need no decoder: PCM and float WAV, and stored arrays."""
 
 import functools
+import operator
 import os
 import struct
 from collections.abc import Sequence
@@ -39,7 +40,7 @@ def places_of(signals: Signals) -> list[bytes]:
     types = np.array([*map(padded.get, stored)], "S4")
     packed = np.rec.fromarrays([*fields, column["rate"], types], PLACES)  # type: ignore[call-overload]
     paths = os.fsencode("\0".join(column["path"].tolist())).split(b"\0")
-    places = list(map(bytes.__add__, packed.view(f"V{PLACE.size}", np.ndarray).tolist(), paths))
+    places = list(map(operator.add, packed.view(f"V{PLACE.size}", np.ndarray).tolist(), paths))
     for row in np.flatnonzero((types == b"    ") | (column["stream"] != AT_OFFSET)).tolist():
         places[row] = b""
     return places

@@ -5,9 +5,11 @@ handle's file is unchanged, and leaves nothing to evict, to inherit or to share 
 """
 
 import glob
+import itertools
+import operator
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from stat import S_ISREG
+from stat import S_IFREG, S_ISREG
 from typing import BinaryIO
 
 import numpy as np
@@ -28,6 +30,8 @@ from mpdata.storage.store import (
 FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
 _pread, _preadv = getattr(os, "pread", None), getattr(os, "preadv", None)  # Windows has none.
 NO_STAMP = -1
+MODE_SIZE_TIME = operator.attrgetter("st_mode", "st_size", "st_mtime_ns")
+FILE_TYPE = 0o170000  # The bits of a mode that stat.S_IFMT keeps.
 
 
 class LocalStore(Store):
@@ -54,19 +58,17 @@ class LocalStore(Store):
 
     def stamps(self, paths: Iterable[str]) -> np.ndarray:
         """The stamp of each regular file, even an empty one, and ``NO_STAMP`` for anything else."""
-        sizes, versions = [], []
-        for path in paths:
+        rest, values = iter(paths), list[int]()
+        while True:  # A loop in Python over the files would add a quarter to the time.
             try:
-                status = os.stat(path)
+                values += itertools.chain.from_iterable(map(MODE_SIZE_TIME, map(os.stat, rest)))
+                break
             except (OSError, ValueError):
-                sizes.append(-1)
-                versions.append(0)
-            else:
-                sizes.append(status.st_size if S_ISREG(status.st_mode) else -1)
-                versions.append(status.st_mtime_ns % VERSIONS)
-        size, version = np.array(sizes, np.int64), np.array(versions, np.uint64)
-        stamps = stamp_of(size.view(np.uint64), version)  # type: ignore[arg-type]
-        return np.where(size < 0, NO_STAMP, np.asarray(stamps, np.int64))
+                values += 0, 0, 0
+        modes, sizes = (np.array(values[at::3], np.uint64) for at in (0, 1))
+        versions = np.array([time % VERSIONS for time in values[2::3]], np.uint64)
+        stamps = np.asarray(stamp_of(sizes, versions), np.int64)  # type: ignore[arg-type]
+        return np.where(modes & FILE_TYPE == S_IFREG, stamps, NO_STAMP)
 
     def open(self, path: str) -> BinaryIO:
         return open(path, "rb")

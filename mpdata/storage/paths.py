@@ -9,6 +9,7 @@ import base64
 import os
 import posixpath
 import re
+import string
 from collections.abc import Iterable
 
 import numpy as np
@@ -125,7 +126,12 @@ def natural_order(text: str) -> tuple[list[int | str], str]:
 def naturally_sorted(texts: Iterable[str]) -> list[str]:
     """The texts in ``natural_order``. All keys are made at once, by padding numbers with zeros."""
     texts = sorted(texts)  # This decides between 1 and 01.
-    data = "\0".join(texts).encode("utf-8", "surrogatepass").translate(RANKS)
+    start = len(os.path.commonprefix(texts[:1] + texts[-1:]).rstrip(string.digits))
+    data = (
+        "\0".join([text[start:] for text in texts])
+        .encode("utf-8", "surrogatepass")
+        .translate(RANKS)
+    )
     ranks = np.frombuffer(data, np.uint8)
     is_digit = (ranks > 0) & (ranks <= 10)
     starts, stops = np.flatnonzero(np.diff(is_digit, prepend=False, append=False)).reshape(-1, 2).T

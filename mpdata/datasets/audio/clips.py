@@ -176,10 +176,10 @@ def _header_probe(peak_of: str | int | None) -> Probe:
     """A row is a ``Signal``. With ``peak_of``, the signal's peak follows."""
     arrays = suffixes_of(ARRAY_DECODERS)
 
-    def recall(path: str, excerpt: Excerpt) -> tuple[Signal] | None:
+    def recall(path: str, excerpt: Excerpt) -> tuple[Row] | None:
         stamp, size, head, _ = excerpt
-        signal = libsndfile.recall(path, stamp, head, size)
-        return (signal,) if signal and not path.lower().endswith(arrays) else None
+        row = libsndfile.recall(path, stamp, head, size)
+        return (row,) if row and not path.lower().endswith(arrays) else None
 
     if peak_of is None:
         return Probe("audio", clips_in, lambda row, _: Signal(*row), recall, False, _may_be_misread)

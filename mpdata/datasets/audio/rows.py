@@ -88,10 +88,10 @@ def clip_files(found: Resolved) -> list[str]:
     if kaldi in found.files:  # The list says what to take from any archives beside it.
         found.storage = None
     try:
-        files = found.select(audio, arrays, pyav.AUDIO_SUFFIXES, pyav.VIDEO_SUFFIXES)
+        clips = found.select(audio, arrays, pyav.AUDIO_SUFFIXES, pyav.VIDEO_SUFFIXES)
         # ParallelWaveGAN keeps the means and scales of its features among its clips.
-        stats = {f for f in files if "stats." in f and paths.stem(f) == "stats"}
-        clips = [f for f in files if f not in stats or not f.lower().endswith(arrays)]
+        if "stats." in "".join(clips):
+            clips = [f for f in clips if paths.stem(f) != "stats" or not f.lower().endswith(arrays)]
         if not clips:
             raise RecordError(f"{found.path} holds statistics, but no clips.")
     except RecordError:

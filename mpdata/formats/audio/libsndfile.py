@@ -11,7 +11,7 @@ import itertools
 import json
 import os
 import re
-from typing import TYPE_CHECKING, BinaryIO, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 import numpy as np
 
@@ -41,7 +41,8 @@ FINDERS = {
     **dict.fromkeys(chunks.FAMILIES, chunks.parts),
 }
 MOST_KINDS = 1000
-_confirmed: dict[bytes, Signal] = {}  # By kind of WAV header, a file that was read at offsets.
+# By kind of WAV header: the bytes of a sample, and the fields of a ``Signal`` from channels on.
+_confirmed: dict[bytes, tuple[int, tuple[Any, ...]]] = {}
 
 
 @AUDIO_DECODERS.register
@@ -58,13 +59,13 @@ class Libsndfile(AudioDecoder):
         """libsndfile is asked once for each kind of plain WAV header, and for every other file."""
         with store.open(path) as file:
             head, size = file.read(EXCERPT_HEAD), file.seek(0, os.SEEK_END)
-        if signal := recall(path, 0, head, size):
-            return signal
+        if known := recall(path, 0, head, size):
+            return Signal(*known)
         signal = self._ask(store, path)
         if (kind := wav.kind(head, size)) and signal.pcm and len(_confirmed) < MOST_KINDS:
             shared, offset, length = kind
             if (offset, length) == (signal.offset, signal.samples * _width(signal)):
-                _confirmed[shared] = signal._replace(path="")
+                _confirmed[shared] = _width(signal), signal[3:]
         return signal
 
     def _ask(self, store: Store, path: str) -> Signal:
@@ -104,12 +105,15 @@ class Libsndfile(AudioDecoder):
         return samples.T
 
 
-def recall(path: str, stamp: int, head: bytes, size: int) -> Signal | None:
-    """A file's signal from its first bytes, if libsndfile has confirmed one of its kind."""
-    if (kind := wav.kind(head, size)) and (like := _confirmed.get(kind[0])):
-        samples, rest = divmod(kind[2], _width(like))
-        if not rest:
-            return Signal._make((path, stamp, samples) + like[3:])  # noqa: RUF005 (it is quicker)
+def recall(path: str, stamp: int, head: bytes, size: int) -> tuple[Any, ...] | None:
+    """The values of a file's ``Signal``, if libsndfile has confirmed a file of its kind.
+
+    The garbage collector passes over a plain tuple, but would walk a ``Signal`` again and again.
+    """
+    if (kind := wav.kind(head, size)) and (known := _confirmed.get(kind[0])):
+        width, fields = known
+        if not kind[2] % width:
+            return (path, stamp, kind[2] // width, *fields)
     return None
 
 

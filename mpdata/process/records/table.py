@@ -4,6 +4,7 @@ A list of Python objects is pickled for every spawned worker, and copied page by
 forked one as reference counts change. A table is one mapped block and has neither cost.
 """
 
+import contextlib
 import itertools
 import numbers
 import operator
@@ -308,13 +309,15 @@ def _encode(values: Any, label: str | int) -> tuple[str, list[Any]]:
             name = "int" if values.dtype.kind == "i" else "float"
             return name, [values.astype(DTYPES[name])]
         values = values.tolist()
+    if isinstance(values, list) and values and isinstance(values[0], str):
+        with contextlib.suppress(TypeError):  # Joining is the quickest check that all are str.
+            return "str", _encode_text(values)
 
     def refuse(is_bad: Callable[[Any], bool], problem: str) -> RecordError:
         row = next(i for i, value in enumerate(values) if is_bad(value))
         return RecordError(f"Row {row}, column {label!r}: {values[row]!r} {problem}")
 
-    types = set(map(type, values))
-    kinds = set(map(_kind, types)) or {"str"}
+    kinds = set(map(_kind, set(map(type, values)))) or {"str"}
     if None in kinds:
         raise refuse(lambda v: not _kind(type(v)), "is no str, bytes, int or float. Convert it.")
     if kinds == {"int"}:
@@ -330,12 +333,14 @@ def _encode(values: Any, label: str | int) -> tuple[str, list[Any]]:
         raise refuse(lambda v: _kind(type(v)) != first, f"is no {first} like row 0. Convert it.")
     if first == "bytes":
         return "bytes", _end_to_end(values, b"".join(values))
-    if types != {str}:
-        values = list(map(os.fsdecode, values))
+    return "str", _encode_text(list(map(os.fsdecode, values)))
+
+
+def _encode_text(values: list[str]) -> list[Any]:
     if (text := "".join(values)).isascii():  # Then a character is a byte.
-        return "str", _end_to_end(values, text.encode())
-    values = [value.encode("utf-8", "surrogatepass") for value in values]
-    return "str", _end_to_end(values, b"".join(values))
+        return _end_to_end(values, text.encode())
+    encoded = [value.encode("utf-8", "surrogatepass") for value in values]
+    return _end_to_end(encoded, b"".join(encoded))
 
 
 def _end_to_end(values: Sequence[str | bytes], data: bytes) -> list[Any]:
