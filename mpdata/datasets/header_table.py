@@ -60,6 +60,11 @@ class HeaderTable:
             return np.arange(len(names))
         return np.fromiter(map(self._positions.get, names, itertools.repeat(-1)), np.int64)
 
+    def find_unchanged(self, names: Sequence[str], stamps: np.ndarray) -> np.ndarray:
+        """Like ``find``, but also -1 for a file with another stamp, or from release 0.1."""
+        at = self.find(names)
+        return np.where((self.stamps[at] == stamps) & (self.fingerprints[at] != UNMARKED), at, -1)
+
     def get(self, name: str) -> Indexed | None:
         if (at := self._positions.get(name)) is None:
             return None
@@ -77,14 +82,18 @@ class HeaderTable:
 
     def save(self, path: str) -> None:
         """Format 2 is a ``Records`` with a row for each column: how it is stored, and its bytes."""
-        names = self.names.tolist()
+        names, count = self.names.tolist(), self.counts.sum()
 
         def stored(column: np.ndarray) -> tuple[str, bytes]:
             if column.dtype != object:
                 return "ints", column.astype("<i8").tobytes()
-            if column is not self.names and column.tolist() == names:
-                return "names", b""
-            return "json", json.dumps(column.tolist()).encode()
+            values = column.tolist()
+            if column is not self.names:
+                if values == names:
+                    return "names", b""
+                if isinstance(values[0], str) and values.count(values[0]) == count:
+                    return "same", json.dumps(values[:1]).encode()
+            return "json", json.dumps(values).encode()
 
         Records(map(stored, (*self._per_file, *self.columns))).save(path)
 
@@ -92,10 +101,13 @@ class HeaderTable:
     def load(cls, path: str) -> "HeaderTable":
         columns: list[np.ndarray] = []
         for kind, data in Records.load(path):
-            if kind == "json":
-                columns.append(np.fromiter(json.loads(data), object))
+            if kind == "ints":
+                columns.append(np.frombuffer(data, "<i8"))
+            elif kind == "names":
+                columns.append(columns[0])
             else:
-                columns.append(np.frombuffer(data, "<i8") if kind == "ints" else columns[0])
+                values = np.fromiter(json.loads(data), object)
+                columns.append(values.repeat(columns[3].sum()) if kind == "same" else values)
         return cls(columns[:4], columns[4:])
 
     @classmethod

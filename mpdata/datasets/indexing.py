@@ -40,13 +40,15 @@ R = TypeVar("R", bound=Row)
 # probe's rows change, and older caches are left alone and built anew. Format 1 is still read.
 CACHE_FORMAT = 2
 QUIET_SECONDS = 2
+STAMPED_AT_ONCE = 1000
 shows_progress = contextvars.ContextVar("shows_progress", default=True)
 
 
-def progress(items: Iterable[T], label: str, step: int | None = None) -> Iterable[T]:
+def progress(items: Iterable[T], label: str, unit_scale: int = 0) -> Iterable[T]:
     """The items, with a bar on standard error once they have taken a while.
 
-    For quick work, ``step`` is how many items pass before the clock is read again.
+    Args:
+        unit_scale: How many files an item stands for, if it is more than one.
     """
     if not shows_progress.get():
         return items
@@ -57,7 +59,9 @@ def progress(items: Iterable[T], label: str, step: int | None = None) -> Iterabl
         # tqdm's own is a multiprocessing lock, and making one fixes the start method.
         _lock = process_lock("progress")
 
-    return Bar(items, desc=label, unit="file", delay=QUIET_SECONDS, leave=False, miniters=step)
+    return Bar(
+        items, desc=label, unit="file", delay=QUIET_SECONDS, leave=False, unit_scale=unit_scale
+    )
 
 
 def map_files(
@@ -71,9 +75,11 @@ def map_files(
 
 def local_stamps(storage: Storage, paths: Sequence[str], label: str) -> np.ndarray:
     """Each file's stamp, or ``NO_STAMP``. All get that unless all are on the local disk."""
+    stamps = np.full(len(paths), NO_STAMP)
     if storage.are_local(paths):
-        return LOCAL.stamps(progress(paths, label, step=100))
-    return np.full(len(paths), NO_STAMP)
+        for at in progress(range(0, len(paths), STAMPED_AT_ONCE), label, STAMPED_AT_ONCE):
+            stamps[at : at + STAMPED_AT_ONCE] = LOCAL.stamps(paths[at : at + STAMPED_AT_ONCE])
+    return stamps
 
 
 def attempt(read: Callable[[str], T], path: str) -> T | ReadError:
@@ -156,12 +162,19 @@ class Indexer:
         ]
 
     def read_table(
-        self, paths: Sequence[str], probe: Probe
+        self, paths: Sequence[str], probe: Probe, stamps: np.ndarray | None = None
     ) -> tuple[HeaderTable, dict[str, ReadError]]:
-        """A table of these files, in order, and the errors of those that have no rows in it."""
+        """A table of these files, in order, and the errors of those that have no rows in it.
+
+        Args:
+            stamps: The files' ``local_stamps``, if they were taken in finding the files.
+        """
         label, errors = f"Indexing {probe.label}", dict[str, ReadError]()
         cache = _Cache(self.cache if paths else None, probe, paths)
-        places = cache.unchanged(self.storage, paths, label)
+        places = np.full(len(paths), -1)  # In the cache's table, of the files that are unchanged.
+        if len(cache.known.names):
+            stamps = local_stamps(self.storage, paths, label) if stamps is None else stamps
+            places = cache.known.find_unchanged(paths, stamps)
         pending = np.flatnonzero(places < 0)
 
         def read(path: str) -> Indexed | ReadError:
@@ -211,14 +224,6 @@ class _Cache:
                     self.known = HeaderTable.load(self._file)
                 else:
                     self.known = HeaderTable.load_format_1(released, probe.as_row)
-
-    def unchanged(self, storage: Storage, paths: Sequence[str], label: str) -> np.ndarray:
-        """Each file's place in ``known`` if a ``stat`` shows that its rows hold, or else -1."""
-        if not len(self.known.names):
-            return np.full(len(paths), -1)
-        places = self.known.find(paths)
-        is_same = self.known.stamps[places] == local_stamps(storage, paths, label)
-        return np.where(is_same & (self.known.fingerprints[places] != UNMARKED), places, -1)
 
     def index(self, store: Store, path: str) -> Indexed:
         """One file's rows, which are read only if they must be."""

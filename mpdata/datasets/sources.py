@@ -1,12 +1,14 @@
 """The first step from a source to items: resolve its names to files."""
 
 import glob
-import itertools
 import os
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Literal, NamedTuple
+
+import numpy as np
 
 from mpdata.datasets.indexing import local_stamps, progress
 from mpdata.errors import ArgumentError, ReadError, RecordError
@@ -62,7 +64,7 @@ class Resolved:
 
     def having(self, suffixes: tuple[str, ...]) -> list[str]:
         """The files that end in one of the suffixes, in natural order."""
-        return paths.naturally_sorted([f for f in self.files if f.lower().endswith(suffixes)])
+        return paths.naturally_sorted(compress(self.files, paths.have_suffix(self.files, suffixes)))
 
     def select(self, *groups: tuple[str, ...]) -> list[str]:
         """The files with a suffix of the first group that has any, or the one file named.
@@ -147,20 +149,15 @@ def stated_lists(found: Resolved) -> list[str]:
     return sorted(found.files, key=paths.natural_order)
 
 
-def local_files(storage: Storage, names: Sequence[str], folder: str = "") -> dict[str, str]:
-    """The absolute paths of the names that, as they are written, are files on the local disk.
+def local_files(storage: Storage, names: list[str], folder: str) -> tuple[list[str], np.ndarray]:
+    """The absolute path and the stamp of each name that, as it is written, is a local file.
 
-    It is far quicker than ``resolve`` or ``locate``, which must see to the other names.
+    The other names get ``NO_STAMP``, and are left to ``resolve`` or ``locate``, which are slower.
     """
-    if paths.is_url(folder) or not storage.are_local(names):
-        return {}
-    prefix = paths.as_prefix(paths.absolute(folder))
-    if os.sep == "/":  # os.path.join would take as long as the stat.
-        files = [os.path.normpath(name if name[:1] == "/" else prefix + name) for name in names]
-    else:
-        files = [paths.absolute(name, prefix) for name in names]
-    are_files = local_stamps(storage, files, "Finding files") != NO_STAMP
-    return dict(itertools.compress(zip(names, files, strict=True), are_files.tolist()))
+    if paths.is_url(folder) or (":" in "".join(names) and any(map(paths.is_url, names))):
+        return names, np.full(len(names), NO_STAMP)
+    files = paths.all_absolute(names, folder)
+    return files, local_stamps(storage, files, "Finding files")
 
 
 def locate(storage: Storage, name: str, folders: Sequence[str]) -> str:

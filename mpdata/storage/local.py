@@ -65,10 +65,12 @@ class LocalStore(Store):
                 break
             except (OSError, ValueError):
                 values += 0, 0, 0
-        modes, sizes = (np.array(values[at::3], np.uint64) for at in (0, 1))
-        versions = np.array([time % VERSIONS for time in values[2::3]], np.uint64)
-        stamps = np.asarray(stamp_of(sizes, versions), np.int64)  # type: ignore[arg-type]
-        return np.where(modes & FILE_TYPE == S_IFREG, stamps, NO_STAMP)
+        try:
+            modes, sizes, times = np.fromiter(values, np.int64, len(values)).reshape(-1, 3).T
+        except OverflowError:  # A file is dated after the year 2262.
+            modes, sizes, times = np.array(values, object).reshape(-1, 3).T
+        stamps = stamp_of(sizes.astype(np.uint64), (times % VERSIONS).astype(np.uint64))
+        return np.where(modes & FILE_TYPE == S_IFREG, np.asarray(stamps, np.int64), NO_STAMP)
 
     def open(self, path: str) -> BinaryIO:
         return open(path, "rb")

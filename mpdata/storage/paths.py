@@ -80,6 +80,17 @@ def absolute(name: AnyPath, folder: str = "") -> str:
     return f"{scheme}://{posixpath.normpath(rest)}"
 
 
+def all_absolute(names: list[str], folder: str = "") -> list[str]:
+    """``absolute`` for many local names. Most need only the folder in front of them, or nothing."""
+    if os.sep != "/":
+        return [absolute(name, folder) for name in names]
+    prefix = as_prefix(absolute(folder)) if any(name[:1] != "/" for name in names) else ""
+    files = [name if name[:1] == "/" else prefix + name for name in names] if prefix else names
+    text = "\0".join([*files, ""])
+    is_normal = re.search(r"/(?:[/\0]|\.\.?[/\0])", text) is None
+    return files if is_normal else list(map(os.path.normpath, files))
+
+
 def physical(name: str, prefix: str) -> str:
     """Like ``absolute``, but ``..`` after a link leads to the parent of the link's target.
 
@@ -104,6 +115,12 @@ def stem(path: str) -> str:
     return os.path.splitext(os.path.basename(path))[0]
 
 
+def have_suffix(names: list[str], suffixes: tuple[str, ...]) -> list[bool]:
+    """Whether each name ends in one of these suffixes, which are in lower case."""
+    likely = tuple(suffix for suffix in suffixes for name in names[:1] if name.endswith(suffix))
+    return [name.endswith(likely) or name.lower().endswith(suffixes) for name in names]
+
+
 def is_hidden(name: str) -> bool:
     """Whether any part of a relative path is one that people do not see as their data."""
     return HIDDEN.search("/" + name.replace(os.sep, "/")) is not None
@@ -111,8 +128,9 @@ def is_hidden(name: str) -> bool:
 
 def without_hidden(files: list[str], start: int) -> list[str]:
     """The files that are not hidden after ``start``, which is the length of a folder's prefix."""
-    names = "/".join(["", *[file[start:] for file in files]]).replace(os.sep, "/")
-    if "/." not in names and "/__MACOSX" not in names:
+    text = "\0".join(files).replace(os.sep, "/")
+    marks = ("/.", "/__MACOSX")
+    if all(text.count(mark) == text.count(mark, 0, start) * len(files) for mark in marks):
         return files
     return [file for file in files if not is_hidden(file[start:])]
 
@@ -126,7 +144,7 @@ def natural_order(text: str) -> tuple[list[int | str], str]:
 def naturally_sorted(texts: Iterable[str]) -> list[str]:
     """The texts in ``natural_order``. All keys are made at once, by padding numbers with zeros."""
     texts = sorted(texts)  # This decides between 1 and 01.
-    start = len(os.path.commonprefix(texts[:1] + texts[-1:]).rstrip(string.digits))
+    start = len(os.path.commonprefix(texts[:1] + texts[-1:]).rstrip(string.digits))  # noqa: RUF071
     data = (
         "\0".join([text[start:] for text in texts])
         .encode("utf-8", "surrogatepass")

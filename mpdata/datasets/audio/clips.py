@@ -226,9 +226,11 @@ def find_clips(
     Args:
         peak_of: A channel rule, to decode each file and find the peak of those channels.
     """
-    paths, listed = list(dict.fromkeys(entries.paths)), entries.listed
-    table, errors = indexer.read_table(paths, _header_probe(peak_of))
-    if len(paths) < len(listed):  # Some files are named more than once.
+    paths, listed, how = entries.paths, entries.listed, _header_probe(peak_of)
+    if len(set(paths)) == len(paths):
+        table, errors = indexer.read_table(paths, how, entries.stamps)
+    else:
+        table, errors = indexer.read_table(paths := list(dict.fromkeys(paths)), how)
         position = {path: at for at, path in enumerate(paths)}
         table = table.take(np.array([position[path] for path in entries.paths]))
     owners = np.repeat(np.arange(len(listed)), table.counts).tolist()  # The entry of each clip.

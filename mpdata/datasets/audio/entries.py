@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
+
 from mpdata.datasets.tables import Origin
 from mpdata.errors import line_of
 
@@ -60,6 +62,7 @@ class Entries:
     def __init__(self, listed: Iterable[Entry] = ()) -> None:
         self.listed = list(listed)
         self.paths = [entry.path for entry in self.listed]
+        self.stamps: np.ndarray | None = None  # Of all files, if finding them took a ``stat``.
 
     def add_listed(self, listed: list[Entry]) -> None:
         self.listed += listed

@@ -9,6 +9,7 @@ from mpdata.datasets.sources import local_files, locate
 from mpdata.formats.audio.decoder import AUDIO_DECODERS
 from mpdata.formats.decoder import suffixes_of
 from mpdata.formats.lists.text import ListText
+from mpdata.storage.local import NO_STAMP
 from mpdata.storage.network import map_at_once
 from mpdata.storage.paths import absolute, as_prefix, is_url, split_url
 
@@ -60,7 +61,8 @@ class Finder:
         if not self._storage.are_local([*map(as_prefix, self._folders), *names]):
             return found
         for ending, folder in itertools.product(ENDINGS, self._folders):
-            files = local_files(self._storage, [name + ending for name in names], folder)
-            found |= {name.removesuffix(ending): path for name, path in files.items()}
-            names = [name for name in names if name not in found]
+            files, stamps = local_files(self._storage, [name + ending for name in names], folder)
+            are_there = stamps != NO_STAMP
+            found.update(itertools.compress(zip(names, files, strict=True), are_there.tolist()))
+            names = list(itertools.compress(names, (~are_there).tolist()))
         return found

@@ -1,8 +1,11 @@
 """The files, and parts of files, that an audio source names. No audio is opened."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from pathlib import PurePath
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from mpdata.datasets.audio.clips import is_records
 from mpdata.datasets.audio.entries import Entries
@@ -23,9 +26,11 @@ from mpdata.formats.audio import pyav
 from mpdata.formats.audio.decoder import AUDIO_DECODERS
 from mpdata.formats.decoder import suffixes_of
 from mpdata.formats.lists.dialect import HeldRows, is_list
+from mpdata.formats.lists.list_file import ListFile
 from mpdata.formats.lists.text import ListText
 from mpdata.process.kinds import hdf5
 from mpdata.storage import paths
+from mpdata.storage.local import NO_STAMP
 from mpdata.storage.mounts import Storage
 
 # Media that no decoder looks for in a folder. Some of these suffixes have other uses too.
@@ -50,26 +55,51 @@ def find_entries(
         if is_records(table):  # Their offsets count samples, so ``check_records`` sees to them.
             table.roles["offset"] = None
         return Entries(read_entries(HeldRows(storage, table), root_folder(storage, root)))
-    named, folder, entries = sources_in(source), root_folder(storage, root), Entries()
-    audio = suffixes_of(AUDIO_DECODERS)
-    plain = local_files(
-        storage, [name for name, _ in named if name.lower().endswith(audio)], folder
-    )
-    for name, stated in named:
-        if name in plain and not stated:
-            entries.add_files([plain[name]])
-            continue
-        # The root is where a list's paths start. The list itself may lie elsewhere.
-        may_be_own = stated or is_list(name)
-        is_own = may_be_own and any(map(storage.is_file, resolve(storage, name).files))
-        found = resolve(storage, name, "" if is_own else folder)
-        files = stated_lists(found) if stated else clip_files(found)
-        if stated or is_list(files[0]):  # Lists and clips never come together.
-            for file in files:
-                entries.add_listed(read_entries(ListText(storage, file, stated), folder, asked))
-        else:
-            entries.add_files(files)
+    is_many = isinstance(source, list | tuple | np.ndarray) and len(source)
+    given = source if is_many else [stated or name for name, stated in sources_in(source)]
+    folder, entries, done = root_folder(storage, root), Entries(), 0
+    files, stamps = local_files(storage, _audio_names(given), folder)
+    others = np.flatnonzero(stamps == NO_STAMP).tolist()
+    for at in others:
+        entries.add_files(files[done:at])
+        _add_source(entries, storage, *sources_in([given[at]])[0], folder, asked)
+        done = at + 1
+    entries.add_files(files[done:])
+    entries.stamps = None if others else stamps
     return entries
+
+
+def _audio_names(given: Iterable[object]) -> list[str]:
+    """The names that may simply be those of audio files. A folder's name stands for each other."""
+    names = [
+        one if isinstance(one, str) else str(one) if isinstance(one, PurePath) else ""
+        for one in given
+    ]
+    are_audio = paths.have_suffix(names, suffixes_of(AUDIO_DECODERS))
+    return [
+        name if is_audio and name[0] != "~" else os.sep
+        for name, is_audio in zip(names, are_audio, strict=True)
+    ]
+
+
+def _add_source(
+    entries: Entries,
+    storage: Storage,
+    name: str,
+    stated: ListFile | None,
+    folder: str,
+    asked: Collection[str],
+) -> None:
+    # The root is where a list's paths start. The list itself may lie elsewhere.
+    may_be_own = stated or is_list(name)
+    is_own = may_be_own and any(map(storage.is_file, resolve(storage, name).files))
+    found = resolve(storage, name, "" if is_own else folder)
+    files = stated_lists(found) if stated else clip_files(found)
+    if stated or is_list(files[0]):  # Lists and clips never come together.
+        for file in files:
+            entries.add_listed(read_entries(ListText(storage, file, stated), folder, asked))
+    else:
+        entries.add_files(files)
 
 
 def clip_files(found: Resolved) -> list[str]:
@@ -115,5 +145,5 @@ def clip_files(found: Resolved) -> list[str]:
             "They are videos beside audio files, share a clip's name, or are of a rare kind. "
             'Choose the files with a glob, such as "**/*.wav" or "**/*.mp4", or name them.'
         )
-        warn(listing(headline, left, fix), stacklevel=4)
+        warn(listing(headline, left, fix), stacklevel=5)
     return clips

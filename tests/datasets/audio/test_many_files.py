@@ -116,6 +116,7 @@ def test_the_index_equals_probing_each_file_alone_as_files_change(tmp_path, seed
         assert_indexed_as_each_alone(folder, paths, cache=tmp_path / "cache")
     named = rng.choices([*paths, str(folder / "absent.wav")], k=100)
     assert_indexed_as_each_alone(named, named, cache=tmp_path / "cache")
+    assert_indexed_as_each_alone(paths[::-1], paths[::-1], cache=tmp_path / "cache")
     with zipfile.ZipFile(archive := tmp_path / "data.zip", "w") as file:
         for path in paths[:80]:
             file.write(path, os.path.basename(path), rng.choice([0, zipfile.ZIP_DEFLATED]))
@@ -129,13 +130,37 @@ def test_a_wav_file_of_a_known_kind_with_the_name_of_an_array_is_refused(tmp_pat
         AudioChunkDataset([tmp_path / "a.wav", tmp_path / "b.npy"])
 
 
+def test_a_source_of_many_names_equals_each_name_alone(tmp_path, monkeypatch):
+    for name in ("a.wav", "B.WAV", "x.wav/c.wav", "~/d.wav", "home/d.wav", "e[1].wav", "f.rare"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        soundfile.write(tmp_path / name, np.zeros(9), 8000, format="WAV")
+    (tmp_path / "list.txt").write_text("a.wav\n")
+    with zipfile.ZipFile(tmp_path / "z.zip", "w") as file:
+        file.write(tmp_path / "a.wav", "g.wav")
+    monkeypatch.chdir(tmp_path)
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
+    meanings = {
+        **{name: name for name in ("a.wav", "B.WAV", "e[1].wav", "f.rare", "z.zip/g.wav")},
+        **dict.fromkeys(["./a.wav", "home/../a.wav", tmp_path / "a.wav", b"a.wav"], "a.wav"),
+        **dict.fromkeys(["a*.wav", "list.txt", f"{tmp_path}//a.wav"], "a.wav"),
+        **{"x.wav": "x.wav/c.wav", "~/d.wav": "home/d.wav", "z.zip": "z.zip/g.wav"},
+    }
+    rng = random.Random(0)
+    for _ in range(40):
+        names = rng.choices(list(meanings), k=rng.randrange(1, 6))
+        dataset = AudioChunkDataset(names, cache=tmp_path / "cache")
+        assert list(dataset.paths) == [str(tmp_path / meanings[name]) for name in names]
+
+
 def test_stamps_and_excerpts_of_local_files_are_those_of_any_store(tmp_path):
     paths = []
-    for size, time in [(1, 0), (511, -5), (512, 1), (513, 2**33), (4100, 10**9), (9001, 7)]:
+    for size, time in [(1, 0), (511, -5), (512, 1), (513, 10**10), (4100, 10**9), (9001, 7)]:
         paths.append(path := str(tmp_path / str(size)))
         (tmp_path / str(size)).write_bytes(random.Random(size).randbytes(size))
         os.utime(path, (0, time if os.name != "nt" else abs(time)))
         assert LOCAL.excerpt(path) == Store.excerpt(LOCAL, path)
+        assert LOCAL.stamps([path]).tolist() == [LOCAL.stamp(path)]
     others = [str(tmp_path), str(tmp_path / "absent"), "a\0b"]
     assert LOCAL.stamps(paths + others).tolist() == [*map(LOCAL.stamp, paths), *[NO_STAMP] * 3]
 
