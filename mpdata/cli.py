@@ -3,6 +3,8 @@
 Each command imports what it needs when it runs, so that only those that use torch load it.
 """
 
+import atexit
+import gc
 import io
 import json
 import os
@@ -10,10 +12,15 @@ import sys
 import warnings
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import mpdata
 from mpdata.errors import ArgumentError, MpdataError
 
+if TYPE_CHECKING:
+    from mpdata.migrate.run import Result
+
+QUIET_SECONDS = 1
 CLEAN, FOUND, MISUSE = 0, 1, 2
 INTERRUPTED, PIPE_CLOSED = 130, 141  # what a shell reports for SIGINT and SIGPIPE
 
@@ -122,9 +129,7 @@ def _check(options: Namespace) -> int:
         report = check_script(options.script, options.script_arguments)
         findings, ok, summary = report.findings, report.ok, terminal.tally(report.findings)
     else:
-        from mpdata.migrate.run import check_paths
-
-        result = check_paths(options.paths)
+        result = _read_sources(options.paths)
         findings, ok, summary = result.findings, result.ok, result.summary()
     if options.json:
         print(json.dumps([finding.to_dict() for finding in findings], indent=2))
@@ -133,11 +138,27 @@ def _check(options: Namespace) -> int:
     return CLEAN if ok else FOUND
 
 
+def _read_sources(paths: list[str]) -> "Result":
+    """Check the paths, with a bar on a terminal once that has taken a while."""
+    from tqdm import tqdm
+
+    from mpdata.migrate.run import check_paths
+
+    atexit.register(gc.freeze)  # Python would spend seconds on freeing the trees as it exits.
+    with tqdm(desc="Checking", unit="file", delay=QUIET_SECONDS, leave=False, disable=None) as bar:
+
+        def show(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        return check_paths(paths, show)
+
+
 def _migrate(options: Namespace) -> int:
-    from mpdata.migrate.run import check_paths, summarise_changes
+    from mpdata.migrate.run import summarise_changes
     from mpdata.report import terminal
 
-    changes, left = check_paths(options.paths).changes()
+    changes, left = _read_sources(options.paths).changes()
     written = []
     for change in changes if options.write else []:
         try:

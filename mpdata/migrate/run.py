@@ -11,7 +11,8 @@ from collections.abc import Iterable
 from mpdata.errors import ArgumentError
 from mpdata.formats.drawing import counted
 from mpdata.migrate.analysis import nodes
-from mpdata.migrate.analysis.sources import Problem, Project, Source
+from mpdata.migrate.analysis.project import Progress, Project
+from mpdata.migrate.analysis.sources import Problem, Source
 from mpdata.migrate.rewrite import edits
 from mpdata.migrate.rules import Edit, Inventory, Violation, run_all
 from mpdata.process.atomic import replacing
@@ -53,7 +54,7 @@ class Change:
 class Result:
     files: int
     findings: list[Finding]
-    fixable: dict[Finding, Edit]
+    fixable: dict[Finding, list[Edit]]
 
     @property
     def ok(self) -> bool:
@@ -65,13 +66,15 @@ class Result:
 
     def changes(self) -> tuple[list[Change], list[Finding]]:
         """The files to change, and the findings that are left for the user."""
-        by_file: dict[Source, dict[Finding, Edit]] = {}
-        for finding, edit in self.fixable.items():
-            by_file.setdefault(nodes.source(edit.node), {})[finding] = edit
+        by_file: dict[Source, dict[Finding, list[Edit]]] = {}
+        for finding, repair in self.fixable.items():
+            for edit in repair:
+                by_file.setdefault(nodes.source(edit.node), {}).setdefault(finding, []).append(edit)
         changes, left = [], [finding for finding in self.findings if finding not in self.fixable]
         for source, found in by_file.items():
             try:
-                changes.append(Change(source, *edits.rewrite(source, [*found.values()]), [*found]))
+                wanted = [edit for repair in found.values() for edit in repair]
+                changes.append(Change(source, *edits.rewrite(source, wanted), [*found]))
             except (ValueError, SyntaxError, RecursionError) as error:
                 why = f"\nThe file was not rewritten: {error}."
                 left += [dataclasses.replace(item, fix=item.fix + why) for item in found]
@@ -79,41 +82,49 @@ class Result:
 
 
 def summarise_changes(changes: list[Change], left: list[Finding], is_written: bool) -> str:
-    fixed = counted(sum(len(change.fixed) for change in changes), "fault")
+    fixed = counted(len({finding for change in changes for finding in change.fixed}), "fault")
     what = f"{fixed} in {counted(len(changes), 'file')}"
     text = f"Repaired {what}." if is_written else f"--write would repair {what}."
     text = text if changes else "Nothing was changed." if is_written else "Nothing to change."
     return text + (f" {len(left)} left to fix by hand, listed above." if left else "")
 
 
-def check_paths(paths: Iterable[str]) -> Result:
+def check_paths(paths: Iterable[str], progress: Progress | None = None) -> Result:
     """Check these files and folders without running any of their code."""
     # The trees are millions of objects that all stay alive, so garbage collection only costs time.
     was_collecting = gc.isenabled()
     gc.disable()
     try:
-        return _check(list(paths))
+        return _check(list(paths), progress)
     finally:
+        gc.freeze()  # This pair moves the trees to the oldest generation, which is seldom visited.
+        gc.unfreeze()
         if was_collecting:
             gc.enable()
 
 
-def _check(paths: list[str]) -> Result:
-    project = Project(paths)
+def _check(paths: list[str], progress: Progress | None) -> Result:
+    project = Project(paths, progress)
     if not project.sources:
         raise ArgumentError(f"There is no Python file or notebook in {', '.join(paths)}")
     checked = set(project.sources)
     found = [one for one in run_all(Inventory(project)) if nodes.source(one.node) in checked]
-    worst: dict[tuple[object, str], Violation] = {}
-    for one in sorted(found, key=lambda one: (SEVERITIES.index(one.severity), not one.edit)):
+    # One value may be at fault in several classes. It is reported once, and repaired in all.
+    groups: dict[tuple[object, str], list[Violation]] = {}
+    for one in sorted(found, key=lambda one: (SEVERITIES.index(one.severity), not one.edits)):
         if not nodes.source(one.node).ignores(one.node, one.code):
-            worst.setdefault((one.node, one.code), one)
-    findings = {_finding(violation): violation.edit for violation in worst.values()}
+            groups.setdefault((one.node, one.code), []).append(one)
+    findings: dict[Finding, list[Edit]] = {}
+    for group in groups.values():
+        findings.setdefault(_finding(group[0]), []).extend(e for one in group for e in one.edits)
     editable = {source for source in checked if not any(p.uses_old_async for p in source.problems)}
-    fixable = {f: e for f, e in findings.items() if e and nodes.source(e.node) in editable}
-    for source in project.sources:
-        if "tree" not in vars(source):
-            source.parse()  # no rule needed this file, but its syntax errors are still reported
+    fixable = {
+        finding: repair
+        for finding, repair in findings.items()
+        if repair and all(nodes.source(edit.node) in editable for edit in repair)
+    }
+    for source in list(project.unparsed):
+        source.parse()  # no rule needed this file, but its syntax errors are still reported
     unparsed = [_unparsed_finding(s.path, p) for s in project.sources for p in s.problems]
     return Result(len(checked), sorted([*findings, *unparsed], key=_order), fixable)
 

@@ -4,6 +4,7 @@ import re
 import textwrap
 
 from mpdata.migrate.run import check_paths
+from mpdata.report.findings import SEVERITIES
 
 IMPORTS = """\
 import os, random, sqlite3, tarfile, threading, zipfile
@@ -33,15 +34,15 @@ def write(folder, files):
 def found_and_marked(folder, files):
     """What the rules find, and what comments such as ``# MP101`` or ``# MP103?`` say they should.
 
-    A question mark stands for a warning.
+    One question mark stands for a warning, and two for a note.
     """
     files = files if isinstance(files, dict) else {"a.py": IMPORTS + textwrap.dedent(files)}
     write(folder, files)
     marked = [
-        (str(folder / name), number, code, "warning" if doubt else "error")
+        (str(folder / name), number, code, SEVERITIES[len(doubt)])
         for name, text in files.items()
         for number, line in enumerate(text.split("\n"), 1)
-        for code, doubt in re.findall(r"# (MP\d+)(\??)", line)
+        for code, doubt in re.findall(r"# (MP\d+)(\?*)", line)
     ]
     findings = check_paths([str(folder)]).findings
     return sorted((f.file, f.line, f.code, f.severity) for f in findings), sorted(marked)

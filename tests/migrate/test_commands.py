@@ -11,9 +11,10 @@ from mpdata.report.findings import Finding
 from tests.helpers import ROOT, python
 from tests.migrate.checking import dataset, migrate, write
 
-OLD = "import h5py\nimport torch\n\n" + dataset("é = 1; self.f = h5py.File(path)  # café")
+OLD = "import cv2\nimport torch\n\n" + dataset("é = 1; self.f = cv2.VideoCapture(path)  # café")
 OLD = OLD.replace("(Dataset)", "(torch.utils.data.Dataset)")
-NEW = OLD.replace("h5py.File(", "mpdata.lazy(h5py.File, ").replace("h\n\n", "h\nimport mpdata\n\n")
+NEW = OLD.replace("cv2.VideoCapture(", "mpdata.lazy(cv2.VideoCapture, ")
+NEW = NEW.replace("h\n\n", "h\nimport mpdata\n\n")
 
 
 @pytest.fixture
@@ -26,9 +27,18 @@ def folder(tmp_path, monkeypatch):
 def test_check_prints_place_code_and_fix_without_colour(folder, capsys):
     assert main(["check", "."]) == 1
     first, fix, closing = capsys.readouterr().out.splitlines()
-    assert first.startswith("rows.py:6: MP101 error: Rows.f keeps an open HDF5 file")
-    assert fix == "  fix: Open it in each process: mpdata.lazy(h5py.File, ...)."
+    assert first.startswith("rows.py:6: MP101 error: Rows.f keeps an open video reader")
+    assert fix == "  fix: Open it in each process: mpdata.lazy(cv2.VideoCapture, ...)."
     assert closing == "Found 1 error in 1 file. `mpdata migrate` repairs 1."
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_long_check_shows_a_bar_only_on_a_terminal(is_terminal, folder, capsys, monkeypatch):
+    monkeypatch.setattr("mpdata.cli.QUIET_SECONDS", 0)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
+    main(["check", "--json", "."])
+    out, err = capsys.readouterr()
+    assert len(json.loads(out)) == 1 and ("Checking" in err) == is_terminal
 
 
 def test_a_file_name_cannot_drive_the_terminal():
@@ -61,6 +71,7 @@ def test_hidden_folders_and_environments_are_skipped(folder):
 def test_one_file_is_judged_with_the_base_class_that_it_imports(folder):
     base = "import mpdata\nclass Base(mpdata.LazyFileDataset): pass"
     rows = "from base import Base\n" + OLD.replace("torch.utils.data.Dataset", "Base")
+    rows = rows.replace("cv2.VideoCapture", "open")
     write(folder, {"base.py": base, "rows.py": rows})
     assert main(["check", "rows.py"]) == 0
     write(folder, {"base.py": "import torch\nclass Base(torch.utils.data.Dataset): pass"})

@@ -28,16 +28,16 @@ METHOD = "def __getattr__(self, key):\n        return self[key]"
 ON_FIRST_USE = "if self.f is None:\n    self.f = h5py.File('x.h5')\nreturn self.f['x'][i]"
 # What the rewrite must put in, and the dataset.
 PROGRAMS = {
-    "hdf5": ("lazy(h5py.File", dataset("self.f = h5py.File('x.h5')", "return self.f['x'][i]")),
-    "npz": ("lazy(np.load", dataset("self.f = np.load('x.npz')", "return self.f['x'][i]")),
+    "hdf5": ("@mpdata", dataset("self.f = h5py.File('x.h5')", "return self.f['x'][i]")),
+    "npz": ("@mpdata", dataset("self.f = np.load('x.npz')", "return self.f['x'][i]")),
     "zips": (
-        "lazy(zipfile",
+        "@mpdata",
         dataset(
             "self.f = [zipfile.ZipFile(p) for p in ['x.zip']]", "return self.f[0].read('x')[i]"
         ),
     ),
     "lmdb": (
-        "lazy(lmdb",
+        "@mpdata",
         dataset(
             "self.f = lmdb.open('x.lmdb', readonly=True, lock=False)",
             "with self.f.begin() as rows:\n    return rows.get(b'x')[i]",
@@ -206,7 +206,7 @@ def test_import_goes_after_what_sets_up_the_other_imports(tmp_path):
     head = "import os\nos.environ['OMP_NUM_THREADS'] = '1'\n" + IMPORTS
     write(tmp_path, {"a.py": head + dataset("self.f = h5py.File(path)") + "import json\n"})
     assert migrate(tmp_path) == []
-    assert (tmp_path / "a.py").read_text().startswith(head + "import mpdata\nclass")
+    assert (tmp_path / "a.py").read_text().startswith(head + "import mpdata\n@mpdata")
 
 
 def test_file_that_cannot_run_is_checked_but_not_rewritten(tmp_path):
@@ -242,6 +242,9 @@ LOOP = "for row in torch.utils.data.DataLoader(Rows(''), num_workers=2): pass"
         "X = np.random.rand(4)\n" + dataset(item="return X[i]", after=LOOP),
         "LOG = open('log', 'w')\n" + dataset(item="LOG.write('x')", after=LOOP),
         dataset(item="return row", after=LOOP),
+        dataset("self.f = [openslide.OpenSlide(p) for p in path]", "return self.f[i].level_count"),
+        dataset("self.f = openslide.OpenSlide(fetch(path))", "return self.f.level_count"),
+        dataset("self.f = path", "return tile(self.f)", after="Rows(openslide.OpenSlide('a'))"),
         dataset("self.f = open(path)", "return self.f.readline()"),
         dataset("self.f = open(path)", "return next(self.f)"),
         dataset("self.f = cv2.VideoCapture(path)", "return self.f.read()"),
@@ -255,7 +258,7 @@ LOOP = "for row in torch.utils.data.DataLoader(Rows(''), num_workers=2): pass"
     ],
 )
 def test_what_no_small_edit_cures_is_listed_and_untouched(source, tmp_path):
-    source = "import cv2, torch\n" + IMPORTS + source
+    source = "import cv2, openslide, torch\n" + IMPORTS + source
     write(tmp_path, {"a.py": source})
     assert [finding.severity for finding in migrate(tmp_path)] == ["error"]
     assert (tmp_path / "a.py").read_text() == source
@@ -293,3 +296,113 @@ def test_a_guard_gets_the_usual_indent_of_its_file(tmp_path):
     write(tmp_path, {"a.py": IMPORTS + source + "list(DataLoader([], num_workers=2))\n"})
     migrate(tmp_path)
     assert '"__main__":\n  list(' in (tmp_path / "a.py").read_text()
+
+
+def migrated(folder, source):
+    write(folder, {"a.py": source})
+    assert migrate(folder) == []
+    return (folder / "a.py").read_text()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        dataset("self.f = h5py.File(path)") + "Rows('absent')",
+        dataset("self.f = gzip.open(path, 'rb')") + "Rows('absent')",
+        dataset("self.f = path") + "Rows(gzip.open('absent'))",
+        dataset("self.f = path") + "for row in [Rows(gzip.open('absent'))]: pass",
+        "def read(path):\n    return gzip.open(path)\n"
+        + dataset("self.f = read(path)", after="Rows('absent')"),
+        "F = zipfile.ZipFile('absent')\n" + dataset(item="return F.read(i)"),
+    ],
+)
+def test_missing_file_still_fails_at_construction(source, tmp_path):
+    repaired = migrated(tmp_path, "import gzip\n" + IMPORTS + source)
+    assert "mpdata." in repaired
+    with pytest.raises(FileNotFoundError, match="absent"):
+        exec(repaired, {"__name__": "repaired"})
+
+
+def test_every_class_that_keeps_a_handle_from_one_function_is_repaired(tmp_path):
+    reader = "import h5py\ndef rows(path):\n    return h5py.File(path)['x']\n"
+    holder = "from reader import rows\n" + IMPORTS + dataset("self.x = rows(path)")
+    write(tmp_path, {"reader.py": reader, "a.py": holder, "b.py": holder})
+    assert migrate(tmp_path) == []
+    assert all("@mpdata.worker_safe" in (tmp_path / name).read_text() for name in ("a.py", "b.py"))
+
+
+TORCH = "from torch.utils.data import "
+CALL = "{}(range(4), num_workers=2, collate_fn=lambda rows: rows)\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "called", "new", "new_called"),
+    [
+        (TORCH + "DataLoader  # Note.", "DataLoader", "from mpdata import DataLoader  # Note.", ""),
+        (TORCH + "DataLoader as L", "L", "from mpdata import DataLoader as L", ""),
+        (
+            TORCH + "Dataset, DataLoader",
+            "DataLoader",
+            TORCH + "Dataset\nfrom mpdata import DataLoader",
+            "",
+        ),
+        (
+            TORCH + "(\n    DataLoader,\n    Dataset,\n)",
+            "x: DataLoader = DataLoader",
+            TORCH + "(\n    Dataset,\n)\nfrom mpdata import DataLoader",
+            "",
+        ),
+        (
+            "import torch",
+            "torch.utils.data.DataLoader",
+            "import torch\nimport mpdata",
+            "mpdata.DataLoader",
+        ),
+        (
+            TORCH + "DataLoader\nisinstance(1, DataLoader)",
+            "DataLoader",
+            TORCH + "DataLoader\nimport mpdata\nisinstance(1, DataLoader)",
+            "mpdata.DataLoader",
+        ),
+    ],
+)
+def test_local_callback_is_repaired_by_the_loader(old, called, new, new_called, tmp_path):
+    expected = f"{new}\n{CALL.format(new_called or called)}"
+    assert migrated(tmp_path, f"{old}\n{CALL.format(called)}") == expected
+
+
+def test_another_librarys_loader_is_not_replaced_or_offered_the_import(tmp_path):
+    write(tmp_path, {"a.py": "from paddle.io import DataLoader\n" + CALL.format("DataLoader")})
+    assert [finding.fix for finding in migrate(tmp_path)] == ["Move it to the top of a module."]
+
+
+WORK = "list(DataLoader([], num_workers=2))\n"
+GUARD = 'if __name__ == "__main__":\n'
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (
+            f"step(1)\ndef f(): pass\n{WORK}import json\nclass A: pass\nf()\n",
+            f"def f(): pass\nimport json\nclass A: pass\n{GUARD}    step(1)\n    {WORK}    f()\n",
+        ),
+        (f"{WORK}{GUARD}    step(2)\n", f"{GUARD}    {WORK}    step(2)\n"),
+        # The rest need their order: a name is defined again, or a step may prepare a file.
+        (
+            f"def f(): 1\nf()\ndef f(): 2\n{WORK}",
+            f"def f(): 1\n{GUARD}    f()\ndef f(): 2\n{GUARD}    {WORK}",
+        ),
+        (
+            f"fetch()\nclass A: rows = load()\n{WORK}",
+            f"{GUARD}    fetch()\nclass A: rows = load()\n{GUARD}    {WORK}",
+        ),
+        (
+            f"os.chdir('a')\nimport local\n{WORK}",
+            f"{GUARD}    os.chdir('a')\nimport local\n{GUARD}    {WORK}",
+        ),
+    ],
+)
+def test_script_gets_one_guard_unless_its_order_matters(old, new, tmp_path):
+    head = TORCH + "DataLoader\n"
+    assert migrated(tmp_path, head + old) == head + new

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator
 from mpdata.migrate.analysis import names, nodes
 from mpdata.migrate.analysis.names import Binding
 from mpdata.migrate.analysis.nodes import Function, N
+from mpdata.migrate.analysis.sources import Source
 
+MAX_FUNCTIONS = 300  # followed from one place, so that a large library is still checked quickly
 WORKER_METHODS = ("__getitem__", "__getitems__", "__iter__", "__next__", "__call__", "forward")
 
 
@@ -64,7 +66,7 @@ def owner(node: ast.AST) -> ast.ClassDef | None:
 
 def own_attribute(node: ast.AST) -> str:
     """``x`` for ``self.x``, else ""."""
-    if isinstance(node, ast.Attribute) and nodes.dotted(node.value) == "self":
+    if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "self":
         return node.attr
     return ""
 
@@ -74,24 +76,51 @@ def attributes(cls: ast.ClassDef) -> dict[str, list[Binding]]:
     """What the methods of a class and its base classes assign to ``self``."""
     table: dict[str, list[Binding]] = {}
     for current in hierarchy(cls):
-        for (scope, name), found in names.bindings(nodes.source(current)).items():
-            if name.startswith("self.") and name.count(".") == 1 and nodes.scope(scope) is current:
-                table.setdefault(name[5:], []).extend(found)
-        for method in (node for node in current.body if isinstance(node, nodes.Definition)):
-            if "cached_property" in map(nodes.last_name, method.decorator_list):
+        for method in (node for node in current.body if isinstance(node, Function)):
+            for name, found in _assigned(nodes.source(method)).get(method, []):
+                table.setdefault(name, []).extend(found)
+            if nodes.is_decorated(method, "cached_property"):
                 found = [Binding(nodes.parent(value), value) for value in nodes.returned(method)]
                 table.setdefault(method.name, []).extend(found)
     return table
 
 
+@nodes.cached
+def _assigned(source: Source) -> dict[ast.AST, list[tuple[str, list[Binding]]]]:
+    """What each function of a file assigns to ``self``."""
+    table: dict[ast.AST, list[tuple[str, list[Binding]]]] = {}
+    for (scope, name), found in names.bindings(source).items():
+        if name.startswith("self.") and name.count(".") == 1:
+            table.setdefault(scope, []).append((name[5:], found))
+    return table
+
+
+def read_as(cls: ast.ClassDef, attribute: str) -> list[Binding]:
+    """The values that reading an attribute of an instance may give. It may be a property."""
+    getters = [
+        method for method in resolve(cls, attribute) if nodes.is_decorated(method, "property")
+    ]
+    computed = [Binding(method, value) for method in getters for value in nodes.returned(method)]
+    return [*attributes(cls).get(attribute, []), *computed]
+
+
+@nodes.cached
+def _own_uses(code: ast.AST) -> dict[str, list[ast.Attribute]]:
+    table: dict[str, list[ast.Attribute]] = {}
+    for node in filter(own_attribute, nodes.find(ast.Attribute, code)):
+        table.setdefault(node.attr, []).append(node)
+    return table
+
+
 def uses(cls: ast.ClassDef, attribute: str) -> list[ast.Attribute]:
     """Every ``self.attribute`` in the class and its base classes."""
-    return [n for n in nodes.find(ast.Attribute, *hierarchy(cls)) if own_attribute(n) == attribute]
+    return [use for current in hierarchy(cls) for use in _own_uses(current).get(attribute, [])]
 
 
 def outside_uses(cls: ast.ClassDef, attribute: str) -> Iterator[ast.Attribute]:
     """What may be the same attribute, in a subclass or on an instance, in any checked file."""
-    for node in nodes.source(cls).project.nodes(ast.Attribute, rf"\.{attribute}\b"):
+    files = [file for file in nodes.source(cls).project.using(attribute) if not file.is_test]
+    for node in (n for f in files if f".{attribute}" in f.code for n in f.nodes(ast.Attribute)):
         if own_attribute(node) == attribute:
             if (subclass := owner(node)) and cls in hierarchy(subclass)[1:]:
                 yield node
@@ -107,18 +136,28 @@ def reachable(cls: ast.ClassDef, *entry_points: str) -> list[Function]:
 def with_callees(start: Iterable[N], cls: ast.ClassDef | None = None) -> list[N | Function]:
     """This code and the functions that it calls. ``cls`` is the class of ``self``."""
     found: list[N | Function] = list(start)
-    table = methods(cls) if cls else {}
+    table, seen = methods(cls) if cls else {}, set(found)
     for function in found:
-        for node in nodes.walk(function):
-            more: Iterable[ast.AST | None] = ()
-            if name := own_attribute(node):
-                more = table.get(name, [])[:1]
-            elif isinstance(node, ast.Attribute) and "super" in nodes.identifiers(node.value):
-                more = table.get(node.attr, [])
-            elif isinstance(node, ast.Call):
-                more = [names.definition(node.func)]
-            found += [new for new in more if isinstance(new, Function) and new not in found]
+        inherited, more = _calls_in(function)
+        more = more + [method for name in inherited for method in table.get(name, [])]
+        more += [table[name][0] for name in _own_uses(function) if name in table]
+        found += [new for new in dict.fromkeys(more) if new not in seen]
+        seen.update(more)
+        if len(found) > MAX_FUNCTIONS:
+            break
     return found
+
+
+@nodes.cached
+def _calls_in(code: ast.AST) -> tuple[list[str], list[Function]]:
+    """The names that the code takes from ``super()``, and the functions that it calls."""
+    inherited = [n.attr for n in nodes.find(ast.Attribute, code) if is_super(n.value)]
+    called = [names.definition(call.func) for call in nodes.find(ast.Call, code)]
+    return inherited, [function for function in called if isinstance(function, Function)]
+
+
+def is_super(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and nodes.dotted(node.func) == "super"
 
 
 @nodes.cached

@@ -1,14 +1,15 @@
 """Where a value may come from: traced back through names, containers, returns and arguments."""
 
 import ast
+import itertools
 import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, cast
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from mpdata.migrate.analysis import classes, names, nodes
+from mpdata.migrate.analysis import calls, classes, names, nodes
 from mpdata.migrate.analysis.names import EACH, Binding, Steps
 
-MAX_VISITS = 400  # nodes visited for one value, so that tangled code is still checked quickly
+MAX_VISITS = 300  # nodes visited for one value, so that tangled code is still checked quickly
 _COPIES = ("list", "tuple", "sorted", "set", "reversed")
 # Calls whose result holds their arguments.
 _WRAPPERS = re.compile(
@@ -22,7 +23,11 @@ class Origin(NamedTuple):
 
     node: ast.AST
     steps: Steps
-    route: tuple[ast.AST, ...]
+    route: tuple[ast.AST, ...] = ()
+    # The calls whose result is being traced. A parameter of theirs has that call's argument alone.
+    inside: tuple[ast.Call, ...] = ()
+    # The calls that passed the value as an argument, where any caller of the function could have.
+    passed_by: tuple[ast.Call, ...] = ()
 
 
 AttributeValue = tuple[str, Binding, Origin]
@@ -30,25 +35,32 @@ Traced = Iterator[tuple[ast.AST, Steps]]
 
 
 def origins(node: ast.AST | None, steps: Steps = ()) -> list[Origin]:
-    """Every expression that the value passes through, other than plain names."""
-    found, seen = [], set()
-    queue = [Origin(node, steps, ())] if node else []
+    """Every expression that the value passes through, other than variables."""
+    if node is None:
+        return []
+    return _search(Origin(node, steps)) if steps else _origins_of(node)
+
+
+@nodes.cached
+def _origins_of(node: ast.AST) -> list[Origin]:
+    return _search(Origin(node, ()))
+
+
+def _search(start: Origin) -> list[Origin]:
+    queue, seen = [start], set()
     for origin in queue:
-        if origin[:2] in seen or len(origin.steps) > 6:
-            continue
-        seen.add(origin[:2])
-        if len(seen) > MAX_VISITS:
-            break
-        if not isinstance(origin.node, ast.Name):
-            found.append(origin)
-        route = (*origin.route, origin.node)
-        queue += [Origin(*earlier, route) for earlier in _trace_back(origin.node, origin.steps)]
-    return found
+        for earlier in itertools.islice(_earlier(origin), MAX_VISITS - len(queue)):
+            key = earlier.node, earlier.steps, earlier.inside, earlier.passed_by[-1:]
+            if key not in seen and len(earlier.steps) <= 6 and earlier.node is not origin.node:
+                seen.add(key)
+                queue.append(earlier)
+    return [one for one in queue if not isinstance(one.node, ast.Name) or not live(one.node)]
 
 
 def values(*expressions: ast.AST | None) -> list[ast.AST]:
     """The nodes whose result one of these expressions may be, or contain."""
-    return [origin.node for node in expressions for origin in origins(node) if not origin.steps]
+    found = (origin.node for node in expressions for origin in origins(node) if not origin.steps)
+    return list(dict.fromkeys(found))
 
 
 def constants(node: ast.AST | None) -> list[object]:
@@ -73,32 +85,69 @@ def attribute_values(cls: ast.ClassDef) -> list[AttributeValue]:
     return [(name, b, origin) for name, b in found for origin in origins(b.value, b.steps)]
 
 
+def is_outside(node: ast.AST) -> bool:
+    """Whether it is a parameter that no checked file passes, so that it could be anything."""
+    if not isinstance(node, ast.arg):
+        return False
+    function = nodes.scope(node)
+    return not isinstance(function, nodes.Function) or not calls.callers(function)
+
+
+def _earlier(origin: Origin) -> Iterator[Origin]:
+    node, steps, route, inside, passed_by = origin
+    route = (*route, node)
+    if not isinstance(node, ast.arg):
+        for value, rest in _trace_back(node, steps):
+            if isinstance(node, ast.Call) and nodes.scope(value) is not nodes.scope(node):
+                yield Origin(value, rest, route, (*inside[-3:], node), passed_by)
+            else:
+                yield Origin(value, rest, route, inside, passed_by)
+        return
+    function = nodes.scope(node)
+    for depth, call in reversed(list(enumerate(inside))):
+        if function in calls.entered(call):
+            for value, rest in _bound(calls.passed(call, node), steps):
+                yield Origin(value, rest, route, inside[:depth], passed_by)
+            return
+    if not isinstance(function, nodes.Function) or node.arg in ("self", "cls"):
+        return
+    for call in calls.callers(function):
+        for value, rest in _bound(calls.passed(call, node), steps):
+            yield Origin(value, rest, route, inside, (*passed_by, call))
+    if not calls.callers(function):
+        for value, rest in _bound(calls.default(node), steps):
+            yield Origin(value, rest, route, inside, passed_by)
+
+
 def _trace_back(node: ast.AST, steps: Steps) -> Traced:
     """The nodes that a value comes from directly, each with the steps that lead to the value."""
     if isinstance(node, ast.Name | ast.Attribute):
-        found = live_bindings(node)
-        for _, value, first_steps, is_element in found:
-            sources = _elements([value], steps) if is_element else [(value, steps)]
-            yield from ((earlier, (*first_steps, *rest)) for earlier, rest in sources)
+        yield from _bound(found := live(node), steps)
         if isinstance(node, ast.Attribute) and not found and not classes.own_attribute(node):
             yield node.value, (("attr", node.attr), *steps)
     elif isinstance(node, ast.alias) and (imported := names.Import(node)).name:
         found = names.top_level(imported.file(), imported.name)
-        yield from ((binding.value, steps) for binding in found if not binding.steps)
-    elif isinstance(node, ast.arg):
-        yield from ((value, steps) for value in _passed_values(node) if value)
+        yield from _bound([binding for binding in found if not binding.steps], steps)
     elif isinstance(node, ast.Subscript):
         yield node.value, (("item", node.slice), *steps)
+    elif isinstance(node, ast.Starred):
+        yield node.value, (EACH, *steps)
     elif isinstance(node, ast.IfExp):
         yield from ((node.body, steps), (node.orelse, steps))
     elif isinstance(node, ast.BoolOp):
         yield from ((value, steps) for value in node.values)
+    elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
+        yield from _copied([node.left, node.right], steps)
     elif isinstance(node, ast.NamedExpr):
         yield node.value, steps
+    elif isinstance(node, ast.withitem):
+        yield node.context_expr, steps
     elif isinstance(node, ast.List | ast.Tuple | ast.Set):
-        yield from _elements(node.elts, steps, range(len(node.elts)))
+        is_exact = not any(isinstance(element, ast.Starred) for element in node.elts)
+        yield from _elements(node.elts, steps, range(len(node.elts)) if is_exact else ())
     elif isinstance(node, ast.Dict) and steps[:1] != (EACH,):
-        yield from _elements(node.values, steps, [getattr(key, "value", None) for key in node.keys])
+        keys = [key.value if isinstance(key, ast.Constant) else None for key in node.keys]
+        yield from _elements(node.values, steps, keys)
     elif isinstance(node, ast.ListComp | ast.SetComp):
         yield from _elements([node.elt], steps)
     elif isinstance(node, ast.DictComp) and steps[:1] != (EACH,):
@@ -107,104 +156,88 @@ def _trace_back(node: ast.AST, steps: Steps) -> Traced:
         yield from _call_results(node, steps)
 
 
+def _bound(bindings: Iterable[Binding], steps: Steps) -> Traced:
+    for _, value, first_steps, is_element, key in bindings:
+        sources = _elements([value], steps, [key]) if is_element else [(value, steps)]
+        yield from ((earlier, (*first_steps, *rest)) for earlier, rest in sources)
+
+
 def _elements(elements: Sequence[ast.AST], steps: Steps, keys: Sequence[object] = ()) -> Traced:
-    """The elements of a container that the first step may select, each with the remaining steps."""
+    """The elements that the first step may select, each with the other steps. None is any key."""
     kind, key = steps[0] if steps else EACH
-    if kind == "item" and isinstance(key, ast.Constant) and key.value in keys:
-        elements = [elements[keys.index(key.value)]]
+    if kind == "item" and isinstance(key, ast.Constant) and keys:
+        pairs = zip(elements, keys, strict=True)
+        elements = [element for element, its_key in pairs if its_key in (None, key.value)]
     if kind in ("item", "each"):
         yield from ((element, steps[1:]) for element in elements)
 
 
+def _copied(containers: Sequence[ast.AST], steps: Steps) -> Traced:
+    """For a new container, which has the elements of these but does not hold the containers."""
+    return ((value, (EACH, *rest)) for value, rest in _elements(containers, steps))
+
+
 def _call_results(call: ast.Call, steps: Steps) -> Traced:
-    name, function = names.qualified(call.func) or nodes.dotted(call.func), called(call)
+    name, target = names.qualified(call.func) or nodes.dotted(call.func), calls.called(call)
+    step, member = steps[0] if steps else EACH
     if name in _COPIES:
-        yield from ((value, (EACH, *rest)) for value, rest in _elements(call.args[:1], steps))
+        yield from _copied(call.args[:1], steps)
     elif name in ("dict", "collections.OrderedDict"):  # a positional argument is copied, not kept
-        yield from _elements([keyword.value for keyword in call.keywords], steps)
+        given = call.keywords
+        yield from _elements([one.value for one in given], steps, [one.arg for one in given])
     elif _WRAPPERS.search(name):
         yield from _elements(nodes.arguments(call), steps)
-    elif isinstance(function, nodes.Function):
-        yield from ((v, steps) for v in nodes.returned(function) if nodes.scope(v) is function)
-    elif isinstance(call.func, ast.Attribute):
+    elif isinstance(target, nodes.Function):
+        yield from ((value, steps) for value in nodes.returned(target))
+    elif isinstance(target, ast.ClassDef) and step == "attr":
+        yield from _bound(classes.read_as(target, str(member)), steps[1:])
+    elif isinstance(target, ast.ClassDef) and step == "call":
+        methods = classes.resolve(target, str(member))
+        yield from ((value, steps[1:]) for method in methods for value in nodes.returned(method))
+    elif isinstance(call.func, ast.Attribute) and target is None:
         yield call.func.value, (("call", call.func.attr), *steps)
 
 
-def called(call: ast.Call) -> nodes.Definition | None:
-    """The class, function or method of ``self`` that a call runs."""
-    if isinstance(call.func, ast.Attribute) and (cls := classes.owner(call)):
-        found = classes.methods(cls).get(call.func.attr, [])
-        if classes.own_attribute(call.func):
-            return next(iter(found), None)
-        if "super" in nodes.identifiers(call.func.value):
-            return next((method for method in found if nodes.scope(method) is not cls), None)
-    return names.definition(call.func)
-
-
-def live_bindings(node: ast.Name | ast.Attribute) -> list[Binding]:
+@nodes.cached
+def live(node: ast.Name | ast.Attribute) -> list[Binding]:
     """The bindings of a name that may still be in effect where it is read."""
-    found, outer = names.lookup(node) if nodes.dotted(node) else [], list(nodes.parents(node))
+    found, is_complete = _live_in_scope(node)
+    if not is_complete and (name := classes.own_attribute(node)) and (cls := classes.owner(node)):
+        others = classes.read_as(cls, name)
+        found += [b for b in others if nodes.scope(b.target) is not nodes.scope(node)]
+    lists = [b for b in found if isinstance(b.value, ast.List | ast.Dict) and not b.is_element]
+    return found + [added for binding in lists for added in _added_by_callees(binding.target)]
+
+
+def _live_in_scope(node: ast.Name | ast.Attribute) -> tuple[list[Binding], bool]:
+    """The live bindings in the node's own function, and whether one of them always runs."""
+    bindings = names.lookup(node) if nodes.dotted(node) else []
+    outer = list(nodes.parents(node)) if bindings else []
     statement = next((n for n in outer if isinstance(n, ast.stmt)), node)
-    live: list[Binding] = []
-    for binding in reversed(found):
+    found: list[Binding] = []
+    for binding in reversed(bindings):
         binder = binding.target
         while not isinstance(binder, ast.stmt | ast.comprehension | ast.arg):
             binder = nodes.parent(binder)
         if isinstance(binder, ast.comprehension):
             if nodes.parent(binder) in outer and binder.iter not in [node, *outer]:
-                return [binding]
+                return [binding], True
         elif nodes.scope(binding.target) is not nodes.scope(node) or isinstance(binder, ast.arg):
-            live.append(binding)
+            found.append(binding)
         elif binder.lineno <= node.lineno and binder is not statement:
-            live.append(binding)
+            found.append(binding)
             orelse = getattr(nodes.parent(binder), "orelse", [])
             beside = [n for n in outer if nodes.parent(n) is nodes.parent(binder)]
             always_runs = any((binder in orelse) == (n in orelse) for n in beside)
             if always_runs and not binding.is_element:
-                return live
-    if (attribute := classes.own_attribute(node)) and (cls := classes.owner(node)):
-        live += [b for b in classes.attributes(cls).get(attribute, []) if b not in found]
-    return live
-
-
-def _passed_values(parameter: ast.arg) -> Iterator[ast.expr | None]:
-    """What each call in the checked files passes for a parameter, or else its default."""
-    function, spec = nodes.scope(parameter), cast(ast.arguments, nodes.parent(parameter))
-    ordered = [*spec.posonlyargs, *spec.args]
-    defaults = dict(zip(spec.kwonlyargs, spec.kw_defaults, strict=True))
-    defaults.update(zip(ordered[::-1], spec.defaults[::-1], strict=False))
-    is_self = parameter.arg in ("self", "cls")
-    callers = _callers(function) if isinstance(function, nodes.Function) and not is_self else []
-    if not callers:
-        yield defaults.get(parameter)
-    for call in callers:
-        is_bound = ordered and ordered[0].arg in ("self", "cls")
-        passes_self = call.args and nodes.dotted(call.args[0]) == "self"
-        skipped = 1 if is_bound and not passes_self else 0
-        position = ordered.index(parameter) - skipped if parameter in ordered else None
-        given = nodes.argument(call, parameter.arg, position)
-        yield given if given and not isinstance(given, ast.Starred) else defaults.get(parameter)
+                return found, True
+    return found, False
 
 
 @nodes.cached
-def _callers(function: nodes.Function) -> list[ast.Call]:
-    cls, home = nodes.scope(function), nodes.source(function)
-    is_init = function.name == "__init__" and isinstance(cls, ast.ClassDef)
-    name = nodes.defined_name(cls if is_init else function)
-    found = []
-    for source in dict.fromkeys([home, *home.project.mentioning(rf"{name}([()]|\s+as\s)")]):
-        # Calls are filtered by name first, as resolving them all would load every imported module.
-        subclasses = [other.name for other in source.nodes(ast.ClassDef)] if is_init else []
-        aliases = [alias.asname for alias in source.nodes(ast.alias) if alias.name == name]
-        wanted = {name, function.name, *subclasses, *aliases}
-        calls = [call for call in source.nodes(ast.Call) if nodes.last_name(call.func) in wanted]
-        found += [call for call in calls if function in entered(call)]
-    return found
-
-
-def entered(call: ast.Call) -> list[nodes.Function]:
-    """The function that a call enters, if it is known. For a class, that is its ``__init__``."""
-    target = called(call)
-    if isinstance(target, ast.ClassDef):
-        return classes.resolve(target, "__init__")
-    return [target] if target else []
+def _added_by_callees(variable: ast.AST) -> list[Binding]:
+    """The elements that functions put into a list or dict which is passed to them."""
+    uses = names.reads(nodes.scope(variable)).get(nodes.dotted(variable), [])
+    table = [(p, nodes.scope(p)) for use in uses for p in calls.receivers(use)]
+    found = [names.bindings(nodes.source(p))[function, p.arg] for p, function in table]
+    return [binding for bindings in found for binding in bindings if binding.is_element]

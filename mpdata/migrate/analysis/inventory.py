@@ -4,11 +4,12 @@ import ast
 import dataclasses
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from mpdata.migrate.analysis import classes, flow, names, nodes
-from mpdata.migrate.analysis.sources import Project
-from mpdata.report.findings import ERROR, WARNING
+from mpdata.migrate.analysis import calls, classes, flow, names, nodes
+from mpdata.migrate.analysis.loaders import Loader, as_loader
+from mpdata.migrate.analysis.project import Project
+from mpdata.migrate.analysis.sources import Source
+from mpdata.report.findings import ERROR, NOTE, WARNING
 
 _DATASET = re.compile(r"Dataset|DataSet|DataPipe|ImageFolder|torchvision\.datasets\.")
 _OTHER_BASE = re.compile(r"(?i)dict|list|tuple|mapping|module|sequential|enum|sampler|loader")
@@ -21,18 +22,6 @@ _HANDLE_HINTS = r"h5py|lmdb|zipfile|tarfile|SoundFile|VideoCapture|np\.load|self
 _INDEX = re.compile(r"(i|ix|.*(idx|ind|index)|item)$")
 
 
-class Loader(NamedTuple):
-    call: ast.Call
-    workers: int | None  # None if the source code does not show the number
-    is_mpdata: bool
-    forks: bool
-
-    @property
-    def pickles(self) -> bool:
-        """Whether plain pickle may have to send the dataset and callbacks to workers."""
-        return self.workers != 0 and not self.is_mpdata and not self.forks
-
-
 @dataclasses.dataclass
 class WorkerClass:
     """A class whose instances go to workers. ``dataset`` is itself, or the class that holds it."""
@@ -42,15 +31,31 @@ class WorkerClass:
     is_sure: bool  # False if it only looks like a dataset
     is_protected: bool  # by mpdata's loader, its base classes or worker_safe
     loaders: list[Loader]
+    # These three describe an object that a dataset holds.
+    made_by: frozenset[ast.AST] = frozenset()  # the calls that make it
+    called_early: frozenset[str] = frozenset()  # its methods that the holder's __init__ calls
+    is_left_behind: bool = False  # whether a holder decides for itself what is pickled
 
     @property
     def severity(self) -> str:
-        return ERROR if self.is_sure else WARNING
+        """That of a fault in the class: a note if it may be no dataset, or it has no workers."""
+        return ERROR if self.is_sure and self.has_workers() else NOTE
 
     @property
-    def severity_in_workers(self) -> str:
-        """The severity of a fault that does no harm unless the loader has workers."""
-        return self.severity if self.has_workers() else WARNING
+    def severity_of_risk(self) -> str:
+        """That of a fault which also needs something that the source does not show."""
+        return WARNING if self.severity == ERROR else NOTE
+
+    @property
+    def pickles_itself(self) -> bool:
+        return self.is_left_behind or classes.pickles_itself(self.cls)
+
+    @property
+    def init_code(self) -> list[nodes.Function]:
+        """The functions that have run by the time that the dataset is built."""
+        if not self.called_early:
+            return classes.init_code(self.cls)
+        return classes.init_code(self.cls) + classes.reachable(self.cls, *self.called_early)
 
     def has_workers(self, least: int = 1) -> bool:
         """False only if all its known loaders have fewer than ``least`` workers."""
@@ -61,51 +66,6 @@ class WorkerClass:
         return any(nodes.argument(loader.call, "worker_init_fn") for loader in self.loaders)
 
 
-@nodes.cached
-def as_loader(call: ast.Call) -> Loader | None:
-    """The loader that the call makes, if it makes one."""
-    cls = classes.instantiated(call)
-    kinds = classes.base_names(cls) if cls else [names.qualified(call.func)]
-    if not any(kind.endswith("DataLoader") for kind in kinds):
-        return None
-    if count := nodes.argument(call, "num_workers", 5):
-        known = _possible_counts(count)
-    else:
-        options = [keyword.value for keyword in call.keywords if keyword.arg is None]
-        known = {number for table in options for number in _counts_in_options(table)} or {0}
-    workers = only if len(known) == 1 and isinstance(only := known.pop(), int) else None
-    forks = "fork" in flow.strings(nodes.argument(call, "multiprocessing_context"))
-    forks |= bool(re.search(r"set_start_method\(\s*.fork\b", nodes.source(call).code))
-    return Loader(call, workers, any(kind.startswith("mpdata.") for kind in kinds), forks)
-
-
-def _possible_counts(count: ast.expr) -> set[object]:
-    """The constants that an expression may be. None stands for a value that is unknown."""
-    found = [value for value in flow.values(count) if not isinstance(value, ast.alias)]
-    return {value.value if isinstance(value, ast.Constant) else None for value in found} or {None}
-
-
-def _counts_in_options(options: ast.expr) -> set[object]:
-    """The possible counts that ``**options`` passes as ``num_workers``."""
-    found = flow.live_bindings(options) if isinstance(options, ast.Name) else []
-    updates = rf"\b{nodes.dotted(options)}(\.(update|setdefault)\(| *\|=)"
-    if not found or re.search(updates, nodes.source(options).code):
-        return {None}
-    counts: set[object] = set()
-    for _, table, steps, is_element in found:
-        if isinstance(table, ast.Dict):
-            keys, values = [getattr(key, "value", None) for key in table.keys], table.values
-        elif isinstance(table, ast.Call) and nodes.dotted(table.func) == "dict" and not table.args:
-            keys, values = [given.arg for given in table.keywords], nodes.arguments(table)
-        else:
-            return {None}
-        if steps or is_element or not all(isinstance(key, str) for key in keys):
-            return {None}
-        for key, value in zip(keys, values, strict=True):
-            counts |= _possible_counts(value) if key == "num_workers" else set()
-    return counts
-
-
 def _is_protected(cls: ast.ClassDef) -> bool:
     """Whether the class has mpdata's guarantees, by its base or by ``worker_safe``."""
     decorators = [node for current in classes.hierarchy(cls) for node in current.decorator_list]
@@ -113,13 +73,28 @@ def _is_protected(cls: ast.ClassDef) -> bool:
     return is_decorated or any(name.startswith("mpdata.") for name in classes.base_names(cls))
 
 
+def _member(use: ast.AST) -> str:
+    """The method or property that this use of an object runs, or ""."""
+    outer = nodes.parent(use)
+    if isinstance(outer, ast.Subscript) and outer.value is use and nodes.is_read(outer):
+        return "__getitem__"
+    return "__len__" if nodes.called_name(outer) == "len" else getattr(outer, "attr", "")
+
+
 class Inventory:
     """The loaders, datasets and other classes that go to workers. Every rule starts from it."""
 
     def __init__(self, project: Project) -> None:
         self.project = project
-        calls = project.nodes(ast.Call, r"DataLoader|num_workers")
-        self.loaders = [loader for loader in map(as_loader, calls) if loader]
+        found = project.nodes(ast.Call, r"DataLoader|num_workers")
+        loaders = [loader for loader in map(as_loader, found) if loader]
+        # With no loader in sight, the user is asking about the datasets themselves.
+        self.assumes_workers = not loaders
+        self.loaders = [x for x in loaders if x.workers != 0 or not nodes.source(x.call).is_test]
+        self._loaders_in: dict[Source, list[Loader]] = {}
+        for loader in self.loaders:
+            self._loaders_in.setdefault(nodes.source(loader.call), []).append(loader)
+        self._held: dict[tuple[object, ...], list[flow.AttributeValue]] = {}
         # The classes, and the calls that make an instance, that are passed to worker_safe.
         self._made_safe = {
             value
@@ -133,12 +108,13 @@ class Inventory:
                 if isinstance(value, ast.Call):
                     self.loaders_of.setdefault(value, []).append(loader)
         # The calls that make a dataset whose source is not available, such as torchvision's.
-        calls = project.nodes(ast.Call, r"torchvision.*datasets")
-        named = [call for call in calls if ".datasets." in names.qualified(call.func)]
+        found = project.nodes(ast.Call, r"torchvision.*datasets")
+        named = [call for call in found if ".datasets." in names.qualified(call.func)]
         self.library_datasets = [
             call
             for call in dict.fromkeys([*named, *self.loaders_of])
-            if flow.called(call) is None and _DATASET.search(names.qualified(call.func))
+            if _DATASET.search(names.qualified(call.func)) and calls.called(call) is None
+            if call in self.loaders_of or not nodes.source(call).is_test
         ]
         self.datasets = list(self._datasets())
         self.dataset_classes = {entry.cls for entry in self.datasets}
@@ -151,6 +127,45 @@ class Inventory:
         is_builtin = names.qualified(call.func).startswith("mpdata.")
         return is_mpdata or is_builtin or call in self._made_safe
 
+    def severity_if_loaded(self, entry: WorkerClass) -> str:
+        """The severity of a fault under every start method, which working code cannot have.
+
+        Such a class is probably read with no workers, unless a loader is seen to give it some.
+        """
+        return entry.severity if entry.loaders or self.assumes_workers else NOTE
+
+    def held(self, entry: WorkerClass) -> list[flow.AttributeValue]:
+        """What the instances that go to workers may have in their attributes."""
+        key = entry.cls, entry.made_by, entry.has_workers()
+        if key not in self._held:
+            found = flow.attribute_values(entry.cls)
+            passing = {call for _, _, origin in found for call in origin.passed_by}
+            others = {call for call in passing if self._is_unrelated(entry, call)}
+            self._held[key] = [value for value in found if others.isdisjoint(value[2].passed_by)]
+        return self._held[key]
+
+    def applies(self, entry: WorkerClass, origin: flow.Origin) -> bool:
+        """Whether the value reaches these instances, and not only others of their class."""
+        return not any(self._is_unrelated(entry, call) for call in origin.passed_by)
+
+    def _is_unrelated(self, entry: WorkerClass, call: ast.Call) -> bool:
+        if call in entry.made_by:
+            return False
+        lineage = classes.hierarchy(entry.cls)
+        if any(f.name == "__init__" and nodes.scope(f) in lineage for f in calls.entered(call)):
+            if made := classes.instantiated(call):
+                if entry.made_by or entry.cls not in classes.hierarchy(made):
+                    return True
+            elif (heir := classes.owner(call)) and heir not in lineage:  # super().__init__(...)
+                return bool(entry.made_by) or entry.cls not in classes.hierarchy(heir)
+        # A dataset that is not followed to a loader is taken to go to those in its own file.
+        nearby = self._loaders_in.get(nodes.source(call)) if classes.instantiated(call) else None
+        loaders = self.loaders_of.get(call) or nearby
+        if loaders and all(loader.workers == 0 for loader in loaders):
+            return entry.has_workers()
+        is_fixture = nodes.source(call).is_test and not nodes.source(entry.cls).is_test
+        return is_fixture and call not in self.loaders_of
+
     def _datasets(self) -> Iterator[WorkerClass]:
         made: dict[ast.ClassDef, list[ast.Call]] = {}
         for call in dict.fromkeys([*self.loaders_of, *self._made_safe]):
@@ -158,13 +173,13 @@ class Inventory:
                 made.setdefault(cls, []).append(call)
         files = [file for file in self.project.mentioning(_DATASET_HINTS) if "class " in file.code]
         found = [cls for source in files for cls in source.nodes(ast.ClassDef)]
-        found += [cls for cls in made if cls not in found]
+        found = list(dict.fromkeys([*found, *made]))
         bases = {base for cls in made for base in classes.hierarchy(cls)[1:]}
         for cls in found:
-            calls = made.get(cls, [])
-            if cls in bases and not calls:
-                continue  # it is checked as part of the subclass that is loaded
-            is_sure = bool(calls) or any(map(_DATASET.search, classes.base_names(cls)))
+            makers = made.get(cls, [])
+            if not makers and (cls in bases or nodes.source(cls).is_test):
+                continue  # it is checked as part of the subclass that is loaded, or is a fixture
+            is_sure = bool(makers) or any(map(_DATASET.search, classes.base_names(cls)))
             if not is_sure:
                 getter = classes.resolve(cls, "__getitem__")
                 if not getter or any(map(_OTHER_BASE.search, classes.base_names(cls))):
@@ -175,8 +190,8 @@ class Inventory:
                 index = getter[0].args.args[-1].arg if getter[0].args.args else ""
                 is_sure = is_named or bool(_INDEX.match(index) and classes.resolve(cls, "__len__"))
             is_safe = _is_protected(cls) or cls in self._made_safe
-            is_safe |= bool(calls) and all(map(self.is_safe, calls))
-            loaders = [loader for call in calls for loader in self.loaders_of.get(call, [])]
+            is_safe |= bool(makers) and all(map(self.is_safe, makers))
+            loaders = [loader for call in makers for loader in self.loaders_of.get(call, [])]
             yield WorkerClass(cls, cls, is_sure, is_safe, loaders)
 
     def _datasets_and_parts(self) -> Iterator[WorkerClass]:
@@ -184,20 +199,42 @@ class Inventory:
         found = list(self.datasets)
         for call in self.library_datasets:
             loaders = self.loaders_of.get(call, [])
-            for cls in flow.instances(*nodes.arguments(call)):
-                found.append(WorkerClass(cls, cls, True, self.is_safe(call), loaders))
+            for value in flow.values(*nodes.arguments(call)):
+                if cls := classes.instantiated(value):
+                    is_safe, made_by = self.is_safe(call), frozenset([value])
+                    found.append(WorkerClass(cls, cls, True, is_safe, loaders, made_by))
         seen, parts = {(entry.cls, entry.dataset) for entry in found}, set()
         for entry in found:
-            for _, _, (node, steps, _) in flow.attribute_values(entry.cls) if entry.is_sure else ():
-                maker = getattr(node, "func", None) or getattr(node, "annotation", None)
-                part = names.definition(maker) if maker and not steps else None
-                if isinstance(part, ast.ClassDef) and (part, entry.dataset) not in seen:
-                    seen.add((part, entry.dataset))
-                    parts.add(part)
-                    is_safe = entry.is_protected or _is_protected(part)
-                    found.append(dataclasses.replace(entry, cls=part, is_protected=is_safe))
+            for part in self._parts(entry) if entry.is_sure else ():
+                if (part.cls, part.dataset) not in seen:
+                    seen.add((part.cls, part.dataset))
+                    parts.add(part.cls)
+                    found.append(part)
         # A class that only other datasets load is checked as a part of them.
         return (i for i in found if i.cls not in parts or i.cls is not i.dataset or i.loaders)
+
+    def _parts(self, entry: WorkerClass) -> Iterator[WorkerClass]:
+        """The objects in the attributes, if the source of their classes is available."""
+        places: dict[ast.ClassDef, dict[ast.AST, set[str]]] = {}
+        init_code = entry.init_code
+        per_item = set(classes.worker_code(entry.cls)) - set(init_code)
+        for attribute, binding, (node, steps, *_) in self.held(entry):
+            maker = getattr(node, "func", None) or getattr(node, "annotation", None)
+            part = names.definition(maker) if maker and not steps else None
+            if isinstance(part, ast.ClassDef) and nodes.scope(binding.target) not in per_item:
+                places.setdefault(part, {}).setdefault(node, set()).add(attribute)
+        for part, makers in places.items():
+            uses = [
+                u for name in set().union(*makers.values()) for u in classes.uses(entry.cls, name)
+            ]
+            yield dataclasses.replace(
+                entry,
+                cls=part,
+                is_protected=entry.is_protected or _is_protected(part),
+                made_by=frozenset(maker for maker in makers if isinstance(maker, ast.Call)),
+                called_early=frozenset(_member(u) for u in uses if nodes.scope(u) in init_code),
+                is_left_behind=entry.pickles_itself,
+            )
 
     def callbacks(self) -> Iterator[tuple[Loader, str, ast.AST]]:
         """What each loader with workers may get as ``collate_fn`` and ``worker_init_fn``."""

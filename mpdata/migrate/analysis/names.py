@@ -1,6 +1,7 @@
 """What a name means: its bindings, the import behind it, and the class or function it is."""
 
 import ast
+import functools
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -12,13 +13,20 @@ Steps = tuple[tuple[str, ast.expr | str | None], ...]
 EACH = ("each", None)
 
 
+@functools.cache
+def item(key: int | str) -> Steps:
+    """The step that takes one element. Equal keys give equal steps, so that a search can end."""
+    return (("item", ast.Constant(key)),)
+
+
 class Binding(NamedTuple):
-    """``target`` is set to ``value`` after ``steps``, or gains it as an element."""
+    """``target`` is set to ``value`` after ``steps``, or gains it as an element at ``key``."""
 
     target: ast.AST
     value: ast.AST
     steps: Steps = ()
     is_element: bool = False
+    key: object = None  # None if the source does not show it
 
 
 class Import:
@@ -52,13 +60,15 @@ def bindings(source: Source) -> dict[tuple[ast.AST, str], list[Binding]]:
         table[source.tree if (scope, name) in declared else scope, name].append(binding)
 
     def bind(target: ast.AST, value: ast.AST, steps: Steps = (), is_element: bool = False) -> None:
+        key = None
         if isinstance(target, ast.Tuple | ast.List):
             for position, element in enumerate(target.elts):
-                bind(element, value, (*steps, ("item", ast.Constant(position))))
-        elif isinstance(target, ast.Subscript):
-            bind(target.value, value, steps, is_element=True)
-        elif name := nodes.dotted(target):
-            add(name, Binding(target, value, steps, is_element))
+                bind(element, value, (*steps, *item(position)))
+        while isinstance(target, ast.Subscript):
+            key = target.slice.value if isinstance(target.slice, ast.Constant) else None
+            target, is_element = target.value, True
+        if name := nodes.dotted(target):
+            add(name, Binding(target, value, steps, is_element, key))
 
     for assignment in source.nodes(ast.Assign):
         for target in assignment.targets:
@@ -68,9 +78,9 @@ def bindings(source: Source) -> dict[tuple[ast.AST, str], list[Binding]]:
             bind(single.target, single.value)
     for loop in source.nodes(ast.For) + source.nodes(ast.comprehension):
         bind(loop.target, loop.iter, (EACH,))
-    for item in source.nodes(ast.withitem):
-        if item.optional_vars:
-            bind(item.optional_vars, item)
+    for context in source.nodes(ast.withitem):
+        if context.optional_vars:
+            bind(context.optional_vars, context)
     for update in source.nodes(ast.AugAssign):
         bind(update.target, update.value, (EACH,), is_element=True)
     for call in source.nodes(ast.Call):
@@ -79,6 +89,10 @@ def bindings(source: Source) -> dict[tuple[ast.AST, str], list[Binding]]:
                 bind(call.func.value, call.args[-1], is_element=True)
             elif call.func.attr == "extend":
                 bind(call.func.value, call.args[0], (EACH,), is_element=True)
+        if nodes.called_name(call) == "update" and isinstance(call.func, ast.Attribute):
+            name, target = nodes.dotted(call.func.value), call.func.value
+            for key, value in nodes.entries(call) if name else ():
+                add(name, Binding(target, value, (), True, key))
     for defined in source.nodes(ast.ClassDef) + source.functions():
         add(defined.name, Binding(defined, defined))
     for parameter in source.nodes(ast.arg):
@@ -86,6 +100,24 @@ def bindings(source: Source) -> dict[tuple[ast.AST, str], list[Binding]]:
     for alias in source.nodes(ast.alias):
         add(Import(alias).variable, Binding(alias, alias))
     return {key: sorted(found, key=lambda b: nodes.line(b.target)) for key, found in table.items()}
+
+
+@nodes.cached
+def by_name(source: Source) -> dict[str, list[Binding]]:
+    """The bindings of each dotted name, in all scopes together."""
+    table: dict[str, list[Binding]] = {}
+    for (_, name), found in bindings(source).items():
+        table.setdefault(name, []).extend(found)
+    return table
+
+
+@nodes.cached
+def reads(scope: ast.AST) -> dict[str, list[ast.Name]]:
+    """The places where each name is read in a scope, or in the functions inside it."""
+    table: dict[str, list[ast.Name]] = {}
+    for node in filter(nodes.is_read, nodes.find(ast.Name, scope)):
+        table.setdefault(node.id, []).append(node)
+    return table
 
 
 def top_level(source: Source | None, name: str) -> list[Binding]:
@@ -117,7 +149,7 @@ def qualified(node: ast.AST) -> str:
     if not isinstance(node, ast.Name):
         return ""
     found = [binding for binding in lookup(node) if not binding.is_element]
-    found = found or _star_imported(nodes.source(node), node.id, set())
+    found = found or star_imported(nodes.source(node), node.id, set())
     if imports := [Import(b.value) for b in found if isinstance(b.value, ast.alias)]:
         return "." * imports[0].level + imports[0].path
     if len(found) == 1 and not found[0].steps:
@@ -135,16 +167,17 @@ def global_bindings(node: ast.AST) -> list[Binding]:
     if not isinstance(node, ast.Name):
         return []
     found, visible = top_level(nodes.source(node), node.id), lookup(node)
-    return list(dict.fromkeys([*visible, *found])) if set(visible) & set(found) else []
+    is_global = found and visible and visible[-1] is found[-1]
+    return list(dict.fromkeys([*visible, *found])) if is_global else []
 
 
-def _star_imported(source: Source, name: str, seen: set[Source]) -> list[Binding]:
+def star_imported(source: Source, name: str, seen: set[Source]) -> list[Binding]:
     """The bindings of a name that the file gets through ``from module import *``."""
     for star in top_level(source, "*"):
         module = Import(star.value).file() if isinstance(star.value, ast.alias) else None
         if module is not None and module not in seen:
             seen.add(module)
-            if found := top_level(module, name) or _star_imported(module, name, seen):
+            if found := top_level(module, name) or star_imported(module, name, seen):
                 return found
     return []
 
@@ -157,12 +190,18 @@ def definition(node: ast.AST) -> nodes.Definition | None:
         node = node.value
     if not head:
         return None
-    return _follow(lookup(node) or _star_imported(nodes.source(node), head, set()), rest, 0)
+    return _follow(lookup(node) or star_imported(nodes.source(node), head, set()), rest, 0)
 
 
 def _follow(found: list[Binding], rest: list[str], depth: int) -> nodes.Definition | None:
     """The definition that is reached from one of these bindings by the attributes in ``rest``."""
-    for _, value, _, _ in reversed(found if depth < 10 else []):
+    for value in (binding.value for binding in reversed(found if depth < 10 else [])):
+        if isinstance(value, ast.arg) and nodes.is_decorated(nodes.scope(value), "classmethod"):
+            value = nodes.scope(nodes.scope(value)) if value.arg == "cls" else value
+        if isinstance(value, ast.arg) and value.arg == "self" and len(rest) == 1:
+            cls = nodes.scope(nodes.scope(value))  # A method may be overridden, so it is left out.
+            inner = (one for one in getattr(cls, "body", []) if isinstance(one, ast.ClassDef))
+            return next((one for one in inner if one.name == rest[0]), None)
         if isinstance(value, nodes.Definition) and not rest:
             return value
         if isinstance(value, ast.ClassDef) and len(rest) == 1:
@@ -179,7 +218,7 @@ def _follow_import(imported: Import, rest: list[str], depth: int) -> nodes.Defin
         return None
     for cut in range(len(parts) - 1, -1 if imported.level else 0, -1):
         if module := imported.file(".".join(parts[:cut])):
-            found = top_level(module, parts[cut]) or _star_imported(module, parts[cut], set())
+            found = top_level(module, parts[cut]) or star_imported(module, parts[cut], set())
             if result := _follow(found, parts[cut + 1 :], depth + 1):
                 return result
     return None

@@ -11,7 +11,7 @@ from mpdata.migrate.analysis.sources import N, Source
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = ast.ClassDef | Function
-K = TypeVar("K", bound=ast.AST | Source)
+K = TypeVar("K")
 T = TypeVar("T")
 
 # Source.tree adds these three attributes to each node. A module's parent and scope are None.
@@ -27,9 +27,10 @@ def cached(function: Callable[[K], T]) -> Callable[[K], T]:
 
     @functools.wraps(function)
     def wrapper(node: K) -> T:
-        if key not in vars(node):
-            setattr(node, key, function(node))
-        return vars(node)[key]
+        known = node.__dict__
+        if key not in known:
+            known[key] = function(node)
+        return known[key]
 
     return wrapper
 
@@ -40,10 +41,9 @@ def parents(node: ast.AST) -> Iterator[ast.AST]:
         yield node
 
 
-@cached
 def walk(node: ast.AST) -> list[ast.AST]:
     """The node and everything in it, without operators and contexts."""
-    return [inner for inner in ast.walk(node) if hasattr(inner, "source")]
+    return source(node).inside(node)
 
 
 def find(kind: type[N], *roots: ast.AST) -> list[N]:
@@ -55,9 +55,21 @@ def contains(kind: type | UnionType, *roots: ast.AST) -> bool:
     return any(isinstance(node, kind) for root in roots for node in walk(root))
 
 
+@cached
 def returned(function: Definition) -> list[ast.expr]:
-    """The value of each ``return`` in a function, including those of functions inside it."""
-    return [statement.value for statement in find(ast.Return, function) if statement.value]
+    """The value of each ``return`` in a function, but not in the functions inside it."""
+    return [s.value for s in find(ast.Return, function) if s.value and scope(s) is function]
+
+
+def is_decorated(definition: ast.AST, *wanted: str) -> bool:
+    """Whether it has one of these decorators, with or without arguments."""
+    decorators = getattr(definition, "decorator_list", [])
+    return any((last_name(one) or called_name(one)) in wanted for one in decorators)
+
+
+def statement(node: ast.AST) -> ast.stmt:
+    """The innermost statement that contains an expression."""
+    return next(outer for outer in parents(node) if isinstance(outer, ast.stmt))
 
 
 def dotted(node: ast.AST | None) -> str:
@@ -98,6 +110,16 @@ def argument(call: ast.Call, name: str, position: int | None = None) -> ast.expr
 
 def arguments(call: ast.Call) -> list[ast.expr]:
     return [*call.args, *(keyword.value for keyword in call.keywords)]
+
+
+def entries(call: ast.Call) -> list[tuple[object, ast.expr]]:
+    """The keys and values in a call such as ``update({"a": 1}, b=2)``. None is an unknown key."""
+    tables = [table for table in call.args if isinstance(table, ast.Dict)]
+    found = [pair for table in tables for pair in zip(table.keys, table.values, strict=True)]
+    named: list[tuple[object, ast.expr]] = [
+        (one.arg, one.value) for one in call.keywords if one.arg
+    ]
+    return named + [(k.value if isinstance(k, ast.Constant) else None, v) for k, v in found if k]
 
 
 def subscripts(containers: Iterable[ast.AST]) -> list[ast.Subscript]:

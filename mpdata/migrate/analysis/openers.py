@@ -18,14 +18,24 @@ FILE, ZIP, HDF5 = map(opened_by, ("open", "zipfile.ZipFile", "h5py.File"))
 NPZ, MAPPED, VIDEO = map(opened_by, ("numpy.load", "numpy.memmap", "cv2.VideoCapture"))
 SQLITE, LMDB = map(opened_by, ("sqlite3.connect", "lmdb.open"))
 TRANSACTION = lmdb.Transaction()
-_TESTS_AND_LOOPS = ast.Compare | ast.For | ast.comprehension | ast.If | ast.UnaryOp
 
 
+@nodes.cached
+def opener_name(call: ast.Call) -> str:
+    """The full name of what a call calls. For a variable, that of an opener that it may be."""
+    if (name := names.qualified(call.func)) or not isinstance(call.func, ast.Name):
+        return name
+    found = [o for o in flow.origins(call.func) if not o.steps]
+    choices = [names.qualified(node) for one in found for node in (one.node, *one.route)]
+    return next(filter(opened_by, choices), "")
+
+
+@nodes.cached
 def kind_of(node: ast.AST) -> HandleKind | None:
     """The kind of handle that a call opens. For ``numpy.load``, ask ``loaded_kind`` next."""
     if not isinstance(node, ast.Call) or names.is_mpdata(node.func, "lazy"):
         return None
-    kind = opened_by(name := names.qualified(node.func))
+    kind = opened_by(name := opener_name(node))
     if kind is None and name.endswith((".VideoCapture", ".VideoReader")):
         return None if names.definition(node.func) else VIDEO  # Many libraries use these names.
     if kind is None and nodes.last_name(node.func) == "open":
@@ -37,9 +47,25 @@ def kind_of(node: ast.AST) -> HandleKind | None:
     return kind
 
 
+def annotated_kind(parameter: ast.arg) -> HandleKind | None:
+    """The kind of handle that a parameter's annotation demands, with or without None."""
+    parts = nodes.walk(parameter.annotation) if parameter.annotation else []
+    whole = [part for part in parts if not isinstance(nodes.parent(part), ast.Attribute)]
+    named = {names.qualified(part) for part in whole} - {"", "typing.Optional"}
+    kinds = (kind for kind in KINDS if not kind.pickles and len(named) == 1)
+    return next((kind for kind in kinds if named <= {*kind.classes, *kind.openers}), None)
+
+
+def is_closed_by_with(origin: flow.Origin) -> bool:
+    """Whether the handle is opened by a ``with``, and is not passed on from inside its block."""
+    blocks = [nodes.parent(node) for node in origin.route if isinstance(node, ast.withitem)]
+    around = {outer for call in origin.passed_by for outer in nodes.parents(call)}
+    return not around.issuperset(blocks)
+
+
 def writes(call: ast.Call) -> bool:
     """Whether the call may open for writing, so that running it again could destroy data."""
-    name = names.qualified(call.func)
+    name = opener_name(call)
     if name == "numpy.load":
         return bool({"r+", "w+"} & set(flow.strings(nodes.argument(call, "mmap_mode", 1))))
     if opened_by(name) is LMDB:
@@ -108,23 +134,3 @@ IN_ORDER = (
     "It is read in order, so a handle per worker would repeat rows. Go to the row of the index "
     "in __getitem__, then keep {}."
 )
-
-
-def suits_lazy(call: ast.Call, uses: Sequence[ast.AST]) -> bool:
-    """Whether ``lazy`` suits every use: none passes the handle on, tests its type or changes it."""
-    if not opened_by(names.qualified(call.func)) or writes(call):
-        return False
-    inputs = flow.values(*nodes.arguments(call))
-    if any(kind_of(v) or nodes.called_name(v) == "fileno" for v in inputs):
-        return False
-    for use in uses:
-        outer = nodes.parent(use)
-        if isinstance(outer, ast.Attribute | ast.Subscript) and outer.value is use:
-            if not isinstance(outer.ctx, ast.Load):
-                return False
-        elif isinstance(outer, ast.Call):
-            if nodes.dotted(outer.func) not in ("len", "list", "sorted", "enumerate", "print"):
-                return False
-        elif nodes.is_read(use) and not isinstance(outer, _TESTS_AND_LOOPS):
-            return False
-    return True

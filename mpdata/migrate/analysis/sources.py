@@ -1,4 +1,4 @@
-"""Scripts and notebooks on disk: finding them, parsing them and following their imports."""
+"""One script or notebook: reading it and parsing it."""
 
 import ast
 import contextlib
@@ -10,21 +10,20 @@ import re
 import tokenize
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
-from mpdata.errors import ArgumentError
 from mpdata.migrate.analysis import notebooks
 
 N = TypeVar("N", bound=ast.AST)
-SUFFIXES = (".py", ".pyw", ".ipynb")
 _SCOPES = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _PARSE_ERRORS = (SyntaxError, ValueError, RecursionError, MemoryError)
-_SKIPPED = ("__pycache__", "site-packages", "node_modules")
+_SHARED = ("ctx", "op", "ops")  # These fields hold objects that all trees share.
 # Codecs such as future_fstrings only backport syntax: the text is UTF-8.
 _BACKPORT = re.compile(rb"(coding[:=][ \t]*)future[-_]\w+")
 # Old torch code passes async=True, which is a syntax error since Python 3.7.
 _OLD_ASYNC = re.compile(r"\basync(?=\s*=[^=])")
+_TEST_NAME = re.compile(r"test_.*|.*_tests?|conftest")
+_TEST_LIBRARY = re.compile(r"(?m)^(import|from) (unittest|pytest)\b")
 _IGNORE = re.compile(r"#\s*mpdata:\s*ignore(?:\[([^\]]*)\])?")
 
 
@@ -54,8 +53,9 @@ class Problem(NamedTuple):
 class Source:
     """One script or notebook. Errors in reading and parsing it are collected in ``problems``."""
 
-    def __init__(self, path: str, project: "Project") -> None:
+    def __init__(self, path: str, project: Any) -> None:
         self.path, self.project = path, project
+        self.is_in_tests = False  # The project sets this for the files in a folder of tests.
         self.is_notebook = path.lower().endswith(".ipynb")
         self.stem = os.path.splitext(os.path.basename(path))[0]
         self.problems: list[Problem] = []
@@ -81,6 +81,13 @@ class Source:
         cells = notebooks.code_cells(text).items() if self.is_notebook else [(None, text)]
         self.cells = [Cell(number, code) for number, code in cells]
 
+    @functools.cached_property
+    def is_test(self) -> bool:
+        """Whether it is a unit test. A name alone is no proof: test_net.py may evaluate a model."""
+        has_cases = "def test_" in self.code and "__main__" not in self.code
+        is_suite = has_cases or bool(_TEST_LIBRARY.search(self.code))
+        return self.is_in_tests or (is_suite and bool(_TEST_NAME.fullmatch(self.stem)))
+
     def parse(self) -> ast.Module:
         """Join the cells that parse into one module, with line numbers that run across cells."""
         body, offset = [], 0
@@ -102,6 +109,7 @@ class Source:
             cell.offset = offset
             body += (ast.increment_lineno(tree, offset) if offset else tree).body
             offset += len(cell.lines) if self.is_notebook else 0
+        self.project.parsed(self)
         return ast.Module(body, [])
 
     @functools.cached_property
@@ -110,17 +118,28 @@ class Source:
         tree = self.parse()
         vars(tree).update(parent=None, scope=None, source=self)
         self._nodes: dict[type, list[ast.AST]] = defaultdict(list)
+        self._order: list[ast.AST] = []
         stack: list[ast.AST] = [tree]
         while stack:
             node = stack.pop()
+            node.__dict__["place"] = len(self._order)
+            self._order.append(node)
             self._nodes[type(node)].append(node)
-            scope = node if isinstance(node, _SCOPES) else vars(node)["scope"]
-            for child in reversed(list(ast.iter_child_nodes(node))):
-                if child._fields or isinstance(child, ast.stmt):  # operators are shared objects
-                    added = child.__dict__
-                    added["parent"], added["scope"], added["source"] = node, scope, self
-                    stack.append(child)
+            if type(node) is ast.Name or type(node) is ast.Constant:
+                continue
+            scope = node if isinstance(node, _SCOPES) else node.__dict__["scope"]
+            for child in reversed(_children(node)):
+                added = child.__dict__
+                added["parent"], added["scope"], added["source"] = node, scope, self
+                stack.append(child)
         return tree
+
+    def inside(self, node: ast.AST) -> list[ast.AST]:
+        """The node and everything in it, in the order of the tree."""
+        last = node
+        while children := _children(last):
+            last = children[-1]
+        return self._order[vars(node)["place"] : vars(last)["place"] + 1]
 
     def nodes(self, kind: type[N]) -> list[N]:
         """Every node of this type."""
@@ -143,6 +162,19 @@ class Source:
         return any(m and (m[1] is None or code in re.findall(r"\w+", m[1])) for m in found)
 
 
+def _children(node: ast.AST) -> list[ast.AST]:
+    found: list[ast.AST] = []
+    for field in node._fields:
+        value = getattr(node, field, None)
+        if value is None or field in _SHARED:
+            continue
+        if type(value) is list:
+            found += [item for item in value if isinstance(item, ast.AST)]
+        elif isinstance(value, ast.AST):
+            found.append(value)
+    return found
+
+
 def parse(code: str) -> ast.Module:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # invalid escapes and the like are not mpdata's concern
@@ -159,80 +191,3 @@ def _parse_cell(cell: Cell) -> ast.Module:
             if not masked or masked == cell.code:
                 raise
             cell.code = masked
-
-
-class Project:
-    """The files to check, and the modules near them that they import."""
-
-    def __init__(self, paths: Iterable[str]) -> None:
-        self._loaded: dict[str, Source] = {}
-        self._cached_find = functools.cache(self._find)
-        self.mentioning = functools.cache(self._mentioning)
-        self.sources = list(dict.fromkeys(self._load(f) for path in paths for f in _files(path)))
-        self._by_stem = defaultdict(list)
-        for source in self.sources:
-            stem = re.sub(r"([\\/]__init__)?\.py$", "", os.path.abspath(source.path))
-            self._by_stem[os.path.basename(stem)].append((stem, source))
-
-    def _load(self, path: str) -> Source:
-        real = os.path.realpath(path)
-        if real not in self._loaded:
-            self._loaded[real] = Source(path, self)
-        return self._loaded[real]
-
-    def _mentioning(self, pattern: str) -> list[Source]:
-        """The files to check whose code matches. Searching the text first avoids most parsing."""
-        return [source for source in self.sources if re.search(pattern, source.code)]
-
-    def nodes(self, kind: type[N], pattern: str) -> Iterator[N]:
-        """Every node of this type in the files whose code matches."""
-        return (node for source in self.mentioning(pattern) for node in source.nodes(kind))
-
-    def module(self, name: str, importer: Source, level: int = 0) -> Source | None:
-        """The file that an import names. ``level`` counts the dots of a relative import."""
-        return self._cached_find(name, os.path.dirname(os.path.abspath(importer.path)), level)
-
-    def _find(self, name: str, folder: str, level: int) -> Source | None:
-        parts = name.split(".") if name else []
-        roots = [os.path.join(folder, *[".."] * (level - 1))] if level else _roots(folder)
-        for root in roots:
-            stem = os.path.normpath(os.path.join(root, *parts))
-            for path in (os.path.join(stem, "__init__.py"), stem + ".py"):
-                if os.path.isfile(path):
-                    return self._load(path)
-        if level or len(parts) < 2:
-            return None
-        # Research code often puts one of its folders on sys.path.
-        tail = os.sep + os.path.join(*parts)
-        found = [source for stem, source in self._by_stem[parts[-1]] if stem.endswith(tail)]
-        return found[0] if len(found) == 1 else None
-
-
-def _roots(folder: str) -> Iterator[str]:
-    """The folder and those above it, as far as the top of the repository."""
-    for _ in range(6):
-        yield folder
-        if os.path.exists(os.path.join(folder, ".git")):
-            yield os.path.join(folder, "src")
-            return
-        folder = os.path.dirname(folder)
-
-
-def _files(path: str) -> Iterator[str]:
-    if not os.path.exists(path):
-        raise ArgumentError(f"There is no file or folder {path}")
-    if not os.path.isdir(path):
-        yield path
-        return
-    unreadable: list[OSError] = []
-    for folder, folders, names in os.walk(path, onerror=unreadable.append):
-        folders[:] = sorted(name for name in folders if not _is_skipped(folder, name))
-        for name in sorted(names):
-            if name.lower().endswith(SUFFIXES) and not name.startswith("."):
-                yield os.path.join(folder, name).removeprefix("." + os.sep)
-    yield from (error.filename for error in unreadable)
-
-
-def _is_skipped(folder: str, name: str) -> bool:
-    marks = (os.path.join(folder, name, mark) for mark in ("pyvenv.cfg", "conda-meta"))
-    return name.startswith(".") or name in _SKIPPED or any(map(os.path.exists, marks))

@@ -16,14 +16,17 @@ if TYPE_CHECKING:
 
 
 class Edit(NamedTuple):
-    """``change`` takes the LibCST node that corresponds to ``node``, and returns the new one."""
+    """``change`` takes the LibCST node that corresponds to ``node``, and returns the new one.
+
+    For a module, it also takes the new lines that stand for each top-level statement.
+    """
 
     node: ast.AST
-    change: Callable[..., "cst.CSTNode"]
+    change: Callable[..., "cst.CSTNode | cst.FlattenSentinel[cst.BaseStatement]"]
     needs_import: bool = False
 
 
-def make_worker_safe(cls: ast.ClassDef) -> Edit:
+def make_worker_safe(cls: ast.ClassDef) -> list[Edit]:
     def decorate(old: "cst.ClassDef") -> "cst.ClassDef":
         import libcst as cst
 
@@ -31,23 +34,16 @@ def make_worker_safe(cls: ast.ClassDef) -> Edit:
         decorator = cst.Decorator(cst.parse_expression("mpdata.worker_safe"))
         return old.with_changes(decorators=[*old.decorators, decorator])
 
-    return Edit(cls, decorate, needs_import=True)
+    return [Edit(cls, decorate, needs_import=True)]
 
 
-def make_lazy(call: ast.Call) -> Edit:
-    def wrap(old: "cst.Call") -> "cst.Call":
-        import libcst as cst
-
-        gap = old.whitespace_before_args
-        if isinstance(gap, cst.ParenthesizedWhitespace):  # its comments stay after the bracket
-            gap = gap.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=[])
-        else:
-            gap = cst.SimpleWhitespace(" ")
-        comma = cst.Comma(whitespace_after=gap) if old.args else cst.MaybeSentinel.DEFAULT
-        opener = cst.Arg(old.func, comma=comma)
-        return old.with_changes(func=cst.parse_expression("mpdata.lazy"), args=[opener, *old.args])
-
-    return Edit(call, wrap, needs_import=True)
+def is_alone_on_its_line(statement: ast.stmt) -> bool:
+    """Whether it is a simple statement with lines of its own, so that one can be put beside it."""
+    source = nodes.source(statement)
+    (cell, first), (_, last) = map(source.locate, (statement.lineno, statement.end_lineno or 0))
+    before = cell.lines[first - 1].encode()[: statement.col_offset]
+    after = cell.lines[last - 1].encode()[statement.end_col_offset :]
+    return not hasattr(statement, "body") and not (before + after.partition(b"#")[0]).strip()
 
 
 def rewrite(source: Source, edits: list[Edit]) -> tuple[bytes, dict[int | None, tuple[str, str]]]:
@@ -97,6 +93,8 @@ def _edit_cell(cell: Cell, edits: list[Edit]) -> str:
     wrapper = cst.MetadataWrapper(_parse_exactly(cell.code))
     spans = wrapper.resolve(PositionProvider)
     pending = {_position(edit.node, cell): edit.change for edit in edits}
+    top_level = set(wrapper.module.body)
+    groups: list[list[object]] = []
 
     class Editor(cst.CSTTransformer):
         def on_leave(self, original_node: cst.CSTNodeT, updated_node: cst.CSTNodeT) -> cst.CSTNodeT:
@@ -104,8 +102,12 @@ def _edit_cell(cell: Cell, edits: list[Edit]) -> str:
             if span is None:
                 return updated_node
             key = (span.end.line, span.end.column) if kind == "Call" else (span.start.line, 0)
-            change = pending.pop((kind, *((0, 0) if kind == "Module" else key)), None)
-            return cast(cst.CSTNodeT, change(updated_node)) if change else updated_node
+            new: object = updated_node
+            if change := pending.pop((kind, *((0, 0) if kind == "Module" else key)), None):
+                new = change(new, groups) if kind == "Module" else change(new)
+            if original_node in top_level:
+                groups.append(list(new) if isinstance(new, cst.FlattenSentinel) else [new])
+            return cast(cst.CSTNodeT, new)
 
     code = wrapper.module.visit(Editor()).code
     if pending:
@@ -120,7 +122,7 @@ def _position(node: ast.AST, cell: Cell) -> tuple[str, int, int]:
     if isinstance(node, ast.Call):
         line = (node.end_lineno or 0) - cell.offset
         return "Call", line, len(cell.lines[line - 1].encode()[: node.end_col_offset].decode())
-    kind = "SimpleStatementLine" if isinstance(node, ast.Assign) else type(node).__name__
+    kind = type(node).__name__ if hasattr(node, "body") else "SimpleStatementLine"
     return kind, nodes.line(node) - cell.offset, 0
 
 

@@ -5,9 +5,9 @@ import itertools
 import re
 import statistics
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
-from mpdata.migrate.analysis import classes, flow, names, nodes, openers
+from mpdata.migrate.analysis import changes, classes, names, nodes, openers
 from mpdata.migrate.analysis.sources import Source
 from mpdata.migrate.rewrite.edits import Edit
 
@@ -18,16 +18,17 @@ if TYPE_CHECKING:
 _SETUP = re.compile(
     r"sys\.path|os\.environ|warnings\.|.*\.(set_(default|sharing)_\w+|register\w*|use)$|PIL\."
 )
+_PREPARES_IMPORTS = re.compile(r"chdir|system|run|(check_)?call|Popen|write\w*|download\w*")
 _FIRST_INDENTS = re.compile(r"(?m)^\w.*:\s*\n([ \t]+)\w")
 # Calls that would give each worker a different result from the parent's.
 _VARYING = re.compile(r"rand.*|shuffle|mk[ds]temp|\w*Temporary\w+|uuid\d|time|now|strftime|input")
 
 
-def add_guard(source: Source, starts: list[ast.stmt]) -> Edit | None:
-    """Guard ``starts``, the statements that start workers. None if that cannot be done safely."""
+def add_guard(source: Source, starts: list[ast.stmt]) -> list[Edit]:
+    """Guard ``starts``, the statements that start workers. Empty if that cannot be done safely."""
     body = source.tree.body
     if len({statement.lineno for statement in body}) < len(body):
-        return None  # statements share a line
+        return []  # statements share a line
     # The statements that stay unguarded grow until they set every global that is needed.
     kept = [s for s in body if s not in starts and _is_preamble(s)]
     needed = _read_by_workers(source) | _imported_elsewhere(source)
@@ -40,19 +41,51 @@ def add_guard(source: Source, starts: list[ast.stmt]) -> Edit | None:
         kept += more
     work = [s for s in kept if not isinstance(s, nodes.Definition) and not nodes.is_main_guard(s)]
     if any(statement in starts or not _is_repeatable(statement) for statement in work):
-        return None
+        return []
     if nodes.contains(nodes.Definition, *starts):
-        return None  # a worker would not find a class or function that is defined under the guard
+        return []  # a worker would not find a class or function that is defined under the guard
     if needed & {names.Import(alias).variable for alias in nodes.find(ast.alias, *starts)}:
-        return None
+        return []
     # A constant that follows an unguarded statement stays unguarded, so that it can be imported.
     for before, statement in zip([None, *body], body, strict=False):
         is_constant = isinstance(statement, ast.Assign) and not nodes.contains(ast.Call, statement)
         unset = {name for s in body if s not in kept and s is not statement for name in _changed(s)}
         if is_constant and before in [None, *kept] and not _read_on_import(statement) & unset:
             kept.append(statement)
-    guarded = [statement for statement in body if statement not in kept]
-    return Edit(source.tree, partial(_guard, body, guarded)) if guarded else None
+    guarded = {statement for statement in body if statement not in kept}
+    return [Edit(source.tree, partial(_guard, body, guarded))] if guarded else []
+
+
+def _reordered(body: list[ast.stmt], guarded: set[ast.stmt]) -> list[ast.stmt]:
+    """The statements, with as many as possible of the unguarded ones moved above the others."""
+    done: list[ast.stmt] = []
+    waiting: list[ast.stmt] = []
+    for statement in body:
+        if statement in guarded:
+            waiting.append(statement)
+        elif _can_precede(statement, waiting):
+            done.append(statement)
+        else:
+            done, waiting = [*done, *waiting, statement], []
+    return done + waiting
+
+
+def _can_precede(statement: ast.stmt, steps: list[ast.stmt]) -> bool:
+    """Whether the statement and these earlier steps give the same results in the other order."""
+    source, inside = nodes.source(statement), nodes.walk(statement)
+    used = _with_indirect_reads(source, {word for s in steps for word in nodes.identifiers(s)})
+    bound = {nodes.defined_name(node) for node in inside if nodes.is_top_level(node)}
+    bound |= {names.Import(alias).variable for alias in nodes.find(ast.alias, statement)}
+    if nodes.is_main_guard(statement) or (bound - {""} | _changed(statement)) & used:
+        return False
+    done = {nodes.called_name(call) for call in nodes.find(ast.Call, *steps)}
+    if isinstance(statement, ast.Import | ast.ImportFrom):
+        return not any(map(_PREPARES_IMPORTS.fullmatch, done))
+    bodies = [s for node in inside if isinstance(node, nodes.Function) for s in node.body]
+    later = set(nodes.find(ast.Call, *bodies, *getattr(statement, "decorator_list", [])))
+    is_inert = later.issuperset(nodes.find(ast.Call, statement))
+    # A call may read a file or a setting that any other call has prepared.
+    return (is_inert and not _is_setup(statement)) or done <= {"print"}
 
 
 def _is_preamble(statement: ast.stmt) -> bool:
@@ -61,6 +94,12 @@ def _is_preamble(statement: ast.stmt) -> bool:
         return statement is nodes.source(statement).tree.body[0]
     if nodes.is_main_guard(statement) or nodes.contains(ast.alias | nodes.Definition, statement):
         return True
+    return _is_setup(statement)
+
+
+def _is_setup(statement: ast.stmt) -> bool:
+    if isinstance(statement, nodes.Definition):
+        return False
     calls = [names.qualified_call(node.value) for node in nodes.find(ast.Expr, statement)]
     inside = nodes.walk(statement)
     targets = [n for n in inside if isinstance(n, ast.Attribute | ast.Subscript | ast.Starred)]
@@ -131,52 +170,54 @@ def _changed(statement: ast.stmt) -> set[str]:
         for node in nodes.find(ast.Name, *classes.with_callees([statement]))
         if nodes.source(node) is nodes.source(statement)
         and any(not isinstance(b.value, ast.alias) for b in names.global_bindings(node))
-        and _is_altered(node)
+        and any(True for _ in changes.changes(node, _is_for_effect))
     }
 
 
-def _is_altered(name: ast.Name, depth: int = 0) -> bool:
-    """Whether this use of a name sets it, or changes its value in place."""
-    outer: ast.Name | ast.Attribute | ast.Subscript = name
-    for node in nodes.parents(name):
-        if not isinstance(node, ast.Attribute | ast.Subscript) or node.value is not outer:
-            break
-        outer = node
-    call = next(node for node in nodes.parents(outer) if not isinstance(node, ast.keyword))
-    if not nodes.is_read(outer) or type(call) is not ast.Call:
-        return not nodes.is_read(outer)
-    if call.func is outer:  # a method whose result is discarded, or one like add_subparsers
-        is_for_effect = isinstance(nodes.parent(call), ast.Expr)
-        return outer is not name and (is_for_effect or nodes.last_name(outer).startswith("add_"))
-    function = flow.called(call)
-    if not isinstance(function, nodes.Function) or depth > 2:
-        return nodes.last_name(call.func) in ("shuffle", "setattr") and outer is call.args[0]
-    parameters = enumerate(parameter.arg for parameter in function.args.args)
-    given = [arg for position, arg in parameters if nodes.argument(call, arg, position) is outer]
-    uses = [node for node in nodes.find(ast.Name, function) if node.id in given]
-    return any(nodes.is_read(use) and _is_altered(use, depth + 1) for use in uses)
+def _is_for_effect(call: ast.Call) -> bool:
+    """Whether a method's result is discarded, or it is one like ``add_subparsers``."""
+    return isinstance(nodes.parent(call), ast.Expr) or nodes.called_name(call).startswith("add_")
 
 
-def _guard(body: list[ast.stmt], guarded: list[ast.stmt], module: "cst.Module") -> "cst.Module":
+def _guard(
+    body: list[ast.stmt],
+    guarded: set[ast.stmt],
+    module: "cst.Module",
+    groups: "list[list[cst.BaseStatement]]",
+) -> "cst.Module":
     import libcst as cst
 
     class BlankLineTrimmer(cst.CSTTransformer):
         def leave_EmptyLine(self, _: cst.EmptyLine, line: cst.EmptyLine) -> cst.EmptyLine:
             return line if line.comment else line.with_changes(indent=False)
 
-    if len(module.body) != len(body):
+    if len(groups) != len(body):
         raise ValueError("its statements share lines")
     result, test = [], cst.parse_expression('__name__ == "__main__"')
     # Use the most common indent. LibCST would use the file's first, which may be unusual.
     indent = statistics.mode(_FIRST_INDENTS.findall(module.code) or [None])
-    pairs = zip(body, module.body, strict=True)
-    for is_guarded, group in itertools.groupby(pairs, lambda pair: pair[0] in guarded):
-        lines = [line for _, line in group]
+    lines_of = dict(zip(body, groups, strict=True))
+    ordered = _reordered(body, guarded)
+    for at, statement in enumerate(ordered[1:]):  # The script's own guard takes the steps above it.
+        if ordered[at] in guarded and _is_plain_guard(statement):
+            own = cast(cst.If, lines_of[statement][0])
+            if isinstance(own.body, cst.IndentedBlock) and not own.body.header.comment:
+                first, *rest = own.body.body
+                above = [*own.leading_lines, *cast(cst.If, first).leading_lines]
+                first = first.with_changes(leading_lines=[x for x in above if x.comment])
+                lines_of[statement], guarded = [first, *rest], guarded | {statement}
+    for is_guarded, group in itertools.groupby(ordered, guarded.__contains__):
+        lines = [line for statement in group for line in lines_of[statement]]
         if is_guarded:
-            lines = list(cst.Module(lines).visit(BlankLineTrimmer()).body)
-            above = list(lines[0].leading_lines)
+            lines = list(cst.Module(cast(list[cst.If], lines)).visit(BlankLineTrimmer()).body)
+            above = list(cast(cst.If, lines[0]).leading_lines)
             gap = list(itertools.takewhile(lambda line: line.comment is None, above))
             lines[0] = lines[0].with_changes(leading_lines=above[len(gap) :])
             lines = [cst.If(test, cst.IndentedBlock(lines, indent=indent), leading_lines=gap)]
         result += lines
     return module.with_changes(body=result)
+
+
+def _is_plain_guard(statement: ast.stmt) -> bool:
+    is_bare = isinstance(statement, ast.If) and not statement.orelse
+    return is_bare and ast.unparse(statement).startswith("if __name__ == '__main__':")

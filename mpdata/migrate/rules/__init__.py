@@ -3,7 +3,7 @@
 import ast
 import importlib
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mpdata.migrate.analysis.inventory import Inventory, WorkerClass
@@ -14,7 +14,7 @@ __all__ = ["ERROR", "NOTE", "WARNING", "Edit", "Inventory", "Violation", "Worker
 
 
 class Violation(NamedTuple):
-    """A finding together with its syntax node, and the edit that fixes it if one is safe."""
+    """A finding together with its syntax node, and the edits that fix it if any are safe."""
 
     code: str
     severity: str
@@ -22,7 +22,7 @@ class Violation(NamedTuple):
     where: str
     message: str
     fix: str
-    edit: Edit | None = None
+    edits: Sequence[Edit] = ()
 
 
 def run_all(inventory: Inventory) -> Iterator[Violation]:

@@ -1,92 +1,117 @@
-"""MP102: a handle in a global or on a class, which a worker reads."""
+"""MP102: a handle in a global, on a class or in a cache, which a worker reads."""
 
 import ast
 import re
 from collections.abc import Iterator, Sequence
 
-from mpdata.migrate.analysis import classes, flow, names, nodes, openers
+from mpdata.migrate.analysis import calls, classes, flow, held, names, nodes, openers
 from mpdata.migrate.analysis.names import Binding
 from mpdata.migrate.analysis.sources import Source
-from mpdata.migrate.rewrite import edits
-from mpdata.migrate.rules import WARNING, Inventory, Violation, WorkerClass
+from mpdata.migrate.rewrite import reopening, switching
+from mpdata.migrate.rules import Inventory, Violation, WorkerClass
 
 
 def find(inventory: Inventory) -> Iterator[Violation]:
     for entry in inventory.worker_classes:
-        for function in _worker_code(entry):
-            if nodes.identifiers(function) & {"getpid", "get_worker_info"}:
+        code = _worker_code(inventory, entry)
+        for function in code:
+            if nodes.identifiers(function) & held.PER_PROCESS:
                 continue
-            for node in nodes.walk(function):
-                for binding in _shared(entry.cls, node):
-                    yield from _check(entry, node, binding)
+            for node, binding in _shared_handles(function):
+                name, on_first_use = nodes.last_name(node), nodes.scope(binding.target) in code
+                uses = _uses(nodes.source(node), name)
+                yield from _check(entry, name, binding, uses, on_first_use)
+            if nodes.is_decorated(function, "lru_cache", "cache") and function in entry.init_code:
+                for value in nodes.returned(function):
+                    binding = Binding(nodes.parent(value), value)
+                    name = f"What {function.name}() caches"
+                    yield from _check(entry, name, binding, calls.callers(function), False)
 
 
-def _worker_code(entry: WorkerClass) -> list[nodes.Function]:
+def _worker_code(inventory: Inventory, entry: WorkerClass) -> list[nodes.Function]:
     """The methods, and the functions that they call through an attribute such as ``loader``."""
     methods = classes.worker_code(entry.cls)
-    called = {classes.own_attribute(call.func) for call in nodes.find(ast.Call, *methods)}
-    held = [origin.node for name, _, origin in flow.attribute_values(entry.cls) if name in called]
-    return methods + classes.with_callees([f for f in held if isinstance(f, nodes.Function)])
+    given = [(n, o.node) for n, _, o in inventory.held(entry) if isinstance(o.node, nodes.Function)]
+    called = [f for name, f in given if any(map(nodes.is_called, classes.uses(entry.cls, name)))]
+    return methods + classes.with_callees(called)
 
 
-def _shared(cls: ast.ClassDef, node: ast.AST) -> list[Binding]:
+@nodes.cached
+def _shared_handles(function: nodes.Function) -> list[tuple[ast.AST, Binding]]:
+    """The reads of globals and class attributes that may be handles, with what sets each."""
+    return [
+        (node, binding)
+        for node in nodes.walk(function)
+        for binding in _shared(node)
+        if any(openers.kind_of(origin.node) for origin in flow.origins(binding.value))
+    ]
+
+
+def _shared(node: ast.AST) -> list[Binding]:
     """The bindings of a global or a class attribute that this node reads."""
     if not isinstance(node, ast.Attribute):
         return names.global_bindings(node)
-    if isinstance(named := names.definition(node.value), ast.ClassDef):
-        cls = named
-    elif nodes.dotted(node.value) == "cls":
-        cls = classes.owner(node) or cls
-    owners = {"cls", *(current.name for current in classes.hierarchy(cls))}
-    if nodes.dotted(node.value) not in {"self", *owners}:
+    owner = nodes.dotted(node.value)
+    cls = classes.owner(node) if owner in ("self", "cls") else None
+    if cls is None and isinstance(node.value, ast.Name) and names.global_bindings(node.value):
+        cls = named if isinstance(named := names.definition(node.value), ast.ClassDef) else None
+    if cls is None:
         return []
-    wanted = {f"{owner}.{node.attr}" for owner in owners}
     # A handle that is stored through a local alias ends up in the same container.
     alias = getattr(nodes.parent(node), "targets", [None])[0]
-    filled = names.lookup(alias) if isinstance(alias, ast.Name) else []
-    return [binding for binding in filled if binding.is_element] + [
-        binding
-        for current in classes.hierarchy(cls)
-        for (scope, name), found in names.bindings(nodes.source(current)).items()
-        if name in wanted or (scope is current and name == node.attr)
-        for binding in found
-    ]
+    found = [b for b in names.lookup(alias) if b.is_element] if isinstance(alias, ast.Name) else []
+    for current in classes.hierarchy(cls):
+        source = nodes.source(current)
+        found += names.bindings(source).get((current, node.attr), [])
+        for prefix in ("cls", current.name):
+            found += names.by_name(source).get(f"{prefix}.{node.attr}", [])
+    return found
 
 
 def _uses(source: Source, name: str) -> Sequence[ast.AST]:
     """Every use of a name in a file and in the files that may import it."""
-    importers = source.project.mentioning(rf"(?m)^\s*(from|import) .*\b{re.escape(source.stem)}\b")
+    importers = [file for file in source.project.using(name) if source.stem in file.code]
     files = dict.fromkeys([source, *importers])
     found = [use for file in files for use in file.nodes(ast.Name) + file.nodes(ast.Attribute)]
     return [use for use in found if nodes.last_name(use) == name]
 
 
-def _check(entry: WorkerClass, node: ast.AST, binding: Binding) -> Iterator[Violation]:
-    scope, name = nodes.scope(binding.target), nodes.last_name(node)
+def _check(
+    entry: WorkerClass, name: str, binding: Binding, uses: Sequence[ast.AST], on_first_use: bool
+) -> Iterator[Violation]:
+    scope = nodes.scope(binding.target)
     if re.search(r"(?i)worker.*init|init.*worker", nodes.defined_name(scope)):
         return
-    for call, steps, _ in flow.origins(binding.value, binding.steps):
-        kind, is_sure = openers.kind_of(call), True
-        if not isinstance(call, ast.Call) or kind is None or not openers.is_tied(kind, steps):
+    for origin in flow.origins(binding.value, binding.steps):
+        call, kind, is_sure = origin.node, openers.kind_of(origin.node), True
+        if not isinstance(call, ast.Call) or kind is None or openers.is_closed_by_with(origin):
             continue
-        uses = _uses(nodes.source(node), name)
+        if not openers.is_tied(kind, origin.steps):
+            continue
         if kind is openers.NPZ:
             kind, is_sure = openers.loaded_kind(call, uses)
         if kind is None or kind.pickles or (kind is openers.FILE and openers.writes(call)):
             continue
-        is_sure = is_sure and entry.is_sure
-        on_first_use = scope in _worker_code(entry)
-        severity = entry.severity if kind.seeks and is_sure and not on_first_use else WARNING
+        direct = nodes.subscripts(uses) if binding.is_element else uses
+        is_in_order = openers.is_read_in_order(kind, direct)
+        # A forked worker of mpdata's has its own position in each read-only file.
+        is_curable = kind.reopens and not kind.tracks_changes and not openers.writes(call)
+        if entry.is_protected and is_curable and not is_in_order:
+            continue
+        is_proven = kind.seeks and is_sure and not on_first_use
+        severity = entry.severity if is_proven else entry.severity_of_risk
         effect = "share its position and read wrong data" if kind.seeks else "inherit it"
         message = f"{name} is one open {kind.label} for the whole process: forked workers {effect}."
         lazily = f"mpdata.lazy({ast.unparse(call.func)}, ...)"
         fix = f"Open it in each process: {lazily}."
-        if binding.is_element:
-            uses = nodes.subscripts(uses)
-        used_here = [nodes.last_name(nodes.parent(u)) for u in uses if nodes.scope(u) is scope]
+        if is_curable:
+            fix = switching.advice(f"open it in each process: {lazily}", entry.loaders)
+        used_here = [nodes.last_name(nodes.parent(u)) for u in direct if nodes.scope(u) is scope]
         is_read = any(method.startswith(("read", "seek")) for method in used_here)
-        is_safe = is_sure and call is binding.value and not is_read
-        if openers.is_read_in_order(kind, uses):
-            is_safe, fix = False, openers.IN_ORDER.format(lazily)
-        edit = edits.make_lazy(call) if is_safe and openers.suits_lazy(call, uses) else None
-        yield Violation("MP102", severity, call, name, message, fix, edit)
+        is_safe = is_sure and entry.is_sure and call is binding.value and not is_read
+        repair = []
+        if is_in_order:
+            fix = openers.IN_ORDER.format(lazily)
+        elif is_safe and reopening.suits_lazy(call, direct):
+            repair = reopening.make_lazy(call, kind, fails_early=not on_first_use)
+        yield Violation("MP102", severity, call, name, message, fix, repair)

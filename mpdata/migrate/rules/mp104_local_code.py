@@ -3,38 +3,49 @@
 import ast
 from collections.abc import Iterator
 
-from mpdata.migrate.analysis import classes, flow, nodes
-from mpdata.migrate.rewrite import edits
-from mpdata.migrate.rules import ERROR, WARNING, Edit, Inventory, Violation
+from mpdata.migrate.analysis import flow, nodes
+from mpdata.migrate.rewrite import edits, switching
+from mpdata.migrate.rules import ERROR, NOTE, WARNING, Edit, Inventory, Violation
 
-_MOVE = "move it to the top of a module."
+_MOVE = "move it to the top of a module"
 
 
 def find(inventory: Inventory) -> Iterator[Violation]:
     for entry in inventory.worker_classes:
         only_forks = entry.loaders and all(loader.forks for loader in entry.loaders)
-        if only_forks or entry.is_protected or classes.pickles_itself(entry.cls):
+        if only_forks or entry.is_protected or entry.pickles_itself:
             continue
-        severity = entry.severity_in_workers
-        fix = f"Put @mpdata.worker_safe on {entry.dataset.name}, or {_MOVE}"
-        is_own = entry.is_sure and entry.dataset in inventory.dataset_classes
-        edit = edits.make_worker_safe(entry.dataset) if is_own else None
+        fix, repair = (
+            switching.advice(_MOVE, entry.loaders),
+            switching.use_mpdata_loader(entry.loaders),
+        )
+        if entry.dataset in inventory.dataset_classes:
+            fix = switching.advice(
+                f"put @mpdata.worker_safe on {entry.dataset.name}", entry.loaders
+            )
+            repair = edits.make_worker_safe(entry.dataset) * entry.is_sure
         if _is_local(entry.cls) and any(loader.pickles for loader in entry.loaders):
-            yield _report(entry.cls, entry.cls.name, severity, fix, edit)
-        for attribute, binding, (node, steps, _) in flow.attribute_values(entry.cls):
-            in_worker = nodes.scope(binding.target) not in classes.init_code(entry.cls)
-            if not steps and _is_local(node) and not in_worker:
-                yield _report(node, f"{entry.cls.name}.{attribute}", severity, fix, edit)
+            yield _report(entry.cls, entry.cls.name, entry.severity, fix, repair)
+        for attribute, binding, (node, steps, *_) in inventory.held(entry):
+            if not steps and _is_local(node) and nodes.scope(binding.target) in entry.init_code:
+                yield _report(node, f"{entry.cls.name}.{attribute}", entry.severity, fix, repair)
     for call in inventory.library_datasets:
         loaders = inventory.loaders_of.get(call, [])
         if inventory.is_safe(call) or (loaders and not any(loader.pickles for loader in loaders)):
             continue
-        fix = "Wrap the dataset in mpdata.worker_safe(...), or load it with mpdata.DataLoader."
-        for value in filter(_is_local, flow.values(*nodes.arguments(call))):
-            yield _report(value, nodes.last_name(call.func), ERROR if loaders else WARNING, fix)
+        fix = switching.advice("wrap the dataset in mpdata.worker_safe(...)", loaders)
+        severity, repair = (
+            ERROR if loaders else WARNING if inventory.assumes_workers else NOTE,
+            switching.use_mpdata_loader(loaders),
+        )
+        # A filter of file names is called once by the constructor, and is not kept.
+        kept = [a for a in nodes.arguments(call) if a is not nodes.argument(call, "is_valid_file")]
+        for value in filter(_is_local, flow.values(*kept)):
+            yield _report(value, nodes.last_name(call.func), severity, fix, repair)
     for loader, name, value in inventory.callbacks():
         if loader.pickles and _is_local(value):
-            yield _report(value, name, ERROR, f"Load with mpdata.DataLoader, or {_MOVE}")
+            fix, repair = switching.advice(_MOVE, [loader]), switching.use_mpdata_loader([loader])
+            yield _report(value, name, loader.severity, fix, repair)
 
 
 def _is_local(node: ast.AST) -> bool:
@@ -43,11 +54,11 @@ def _is_local(node: ast.AST) -> bool:
     return isinstance(node, ast.Lambda)
 
 
-def _report(node: ast.AST, where: str, level: str, fix: str, edit: Edit | None = None) -> Violation:
+def _report(node: ast.AST, where: str, level: str, fix: str, repair: list[Edit]) -> Violation:
     what = f"This lambda in {where}"
     if isinstance(node, ast.ClassDef):
         what = f"The class {node.name} is defined in a function, so it"
     elif isinstance(node, nodes.Function):
         what = f"The local function {node.name} in {where}"
     message = f"{what} cannot be pickled for spawned workers."
-    return Violation("MP104", level, node, where, message, fix, edit)
+    return Violation("MP104", level, node, where, message, fix, repair)

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from mpdata.migrate.analysis import classes, flow, nodes
 from mpdata.migrate.analysis.sources import Source
-from mpdata.migrate.rewrite import edits
+from mpdata.migrate.rewrite import edits, switching
 from mpdata.migrate.rules import ERROR, WARNING, Edit, Inventory, Violation
 
-_FIX = "Load with mpdata.DataLoader, or move it to a module."
+_MOVE = "move it to a module"
 
 
 def find(inventory: Inventory) -> Iterator[Violation]:
@@ -26,20 +26,28 @@ def find(inventory: Inventory) -> Iterator[Violation]:
             severity = WARNING if _has_other_workers(inventory, source) else None
         if severity is None:
             continue
-        fix, edit = _FIX, None
+        fix, repair = (
+            switching.advice(_MOVE, entry.loaders),
+            switching.use_mpdata_loader(entry.loaders),
+        )
         if entry.dataset in inventory.dataset_classes:
             fix = f"Put @mpdata.worker_safe on {entry.dataset.name}, or move the code to a module."
-            edit = edits.make_worker_safe(entry.dataset)
-        held = [node for _, _, (node, steps, _) in flow.attribute_values(entry.cls) if not steps]
+            if entry.loaders:
+                fix = switching.advice(
+                    f"put @mpdata.worker_safe on {entry.dataset.name}", entry.loaders
+                )
+            repair = edits.make_worker_safe(entry.dataset)
+        held = [origin.node for _, _, origin in inventory.held(entry) if not origin.steps]
         for node in [entry.cls, *(node for node in held if isinstance(node, nodes.Function))]:
-            yield from _check_place(node, severity, fix, edit)
-    values = [value for loader, _, value in inventory.callbacks() if loader.pickles]
+            yield from _check_place(node, severity, fix, repair)
+    sent = [(value, [loader]) for loader, _, value in inventory.callbacks()]
     for call in inventory.library_datasets:
-        loaders = inventory.loaders_of.get(call, [])
-        if not inventory.is_safe(call) and any(loader.pickles for loader in loaders):
-            values += flow.values(*nodes.arguments(call))
-    for value in values:
-        yield from _check_place(classes.instantiated(value) or value, ERROR, _FIX, None)
+        loaders = [] if inventory.is_safe(call) else inventory.loaders_of.get(call, [])
+        sent += [(value, loaders) for value in flow.values(*nodes.arguments(call))]
+    for value, loaders in sent:
+        if any(loader.pickles for loader in loaders):
+            fix, repair = switching.advice(_MOVE, loaders), switching.use_mpdata_loader(loaders)
+            yield from _check_place(classes.instantiated(value) or value, ERROR, fix, repair)
 
 
 def _has_other_workers(inventory: Inventory, source: Source) -> bool:
@@ -55,10 +63,10 @@ def _has_other_workers(inventory: Inventory, source: Source) -> bool:
     return asked > len(known)
 
 
-def _check_place(node: ast.AST, level: str, fix: str, edit: Edit | None) -> Iterator[Violation]:
+def _check_place(node: ast.AST, level: str, fix: str, repair: list[Edit]) -> Iterator[Violation]:
     if isinstance(node, nodes.Definition) and nodes.is_top_level(node):
         in_notebook = nodes.source(node).is_notebook
         if in_notebook or nodes.is_guarded(node):
             place = "in a notebook" if in_notebook else "under the main guard"
             message = f"{node.name} is defined {place}, where spawned workers cannot find it."
-            yield Violation("MP105", level, node, node.name, message, fix, edit)
+            yield Violation("MP105", level, node, node.name, message, fix, repair)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
 
 from mpdata.migrate.analysis import classes, flow, names, nodes
-from mpdata.migrate.rules import ERROR, WARNING, Edit, Inventory, Violation
+from mpdata.migrate.rules import ERROR, NOTE, WARNING, Edit, Inventory, Violation, WorkerClass
 
 if TYPE_CHECKING:
     import libcst as cst
@@ -16,27 +16,39 @@ _TRY = "try:\n    pass\nexcept KeyError:\n    raise AttributeError({}) from None
 
 
 def find(inventory: Inventory) -> Iterator[Violation]:
+    users_of: dict[ast.ClassDef, list[WorkerClass]] = {}
+    for entry in inventory.worker_classes:
+        for cls in classes.hierarchy(entry.cls):
+            users_of.setdefault(cls, []).append(entry)
     for cls in inventory.project.nodes(ast.ClassDef, r"__getattr__ *(=|\(self)"):
-        users = [e for e in inventory.worker_classes if cls in classes.hierarchy(e.cls)]
+        users = users_of.get(cls, [])
         is_dict = any("dict" in name.lower() for name in classes.base_names(cls))
         is_safe = all(entry.is_protected for entry in users) if users else not is_dict
         if is_safe or "__reduce__" in classes.methods(cls):
             continue
+        if users:
+            severity = ERROR if any(entry.severity == ERROR for entry in users) else NOTE
+        elif nodes.source(cls).is_test:
+            continue
+        else:
+            severity = ERROR if inventory.assumes_workers else NOTE
         for binding in names.bindings(nodes.source(cls)).get((cls, "__getattr__"), [])[-1:]:
-            is_sure = is_dict or any(entry.is_sure for entry in users)
-            yield from _check_getattr(cls, binding.value, ERROR if is_sure else WARNING)
+            yield from _check_getattr(cls, binding.value, severity)
 
 
 def _check_getattr(cls: ast.ClassDef, value: ast.AST, severity: str) -> Iterator[Violation]:
     where = f"{cls.name}.__getattr__"
     handles_state = {"__getstate__", "__setstate__"} <= set(classes.methods(cls))
-    severity, statement = WARNING if handles_state else severity, nodes.parent(value)
+    doubtful, statement = WARNING if severity == ERROR else NOTE, nodes.parent(value)
+    severity = NOTE if handles_state else severity
 
     def report(what: str, fix: str, edit: Edit | None = None, level: str = severity) -> Violation:
         node = value if isinstance(value, ast.FunctionDef) else statement
         if edit and (place := _key_error_handler(cls)):
             edit, fix = None, f"{fix} Then catch that too at {place}, which expects KeyError."
-        return Violation("MP106", level, node, where, f"{where} {what}.", fix, edit)
+        return Violation(
+            "MP106", level, node, where, f"{where} {what}.", fix, [edit] if edit else []
+        )
 
     wrong = "for a missing name, which breaks pickle, deepcopy and hasattr"
     silent = "returns None for a missing name, which breaks pickle on Python 3.10"
@@ -47,7 +59,7 @@ def _check_getattr(cls: ast.ClassDef, value: ast.AST, severity: str) -> Iterator
         edit = Edit(statement, _replace_alias) if is_alone and is_plain else None
         yield report(f"raises KeyError {wrong}", _FIX, edit)
     elif nodes.last_name(value) == "get" and not handles_state:
-        yield report(silent, _FIX_SPECIAL, level=WARNING)
+        yield report(silent, _FIX_SPECIAL, level=doubtful)
     elif isinstance(value, ast.FunctionDef) and len(value.args.args) == 2:
         raised = [node.exc for node in nodes.find(ast.Raise, value) if node.exc]
         raised = [error.func if isinstance(error, ast.Call) else error for error in raised]
@@ -66,7 +78,7 @@ def _check_getattr(cls: ast.ClassDef, value: ast.AST, severity: str) -> Iterator
             edit = Edit(value, _catch_key_error) if value.body[0].lineno > value.lineno else None
             yield report(f"raises KeyError {wrong}", _FIX, edit)
         elif len(value.body) == 1 and "get" in nodes.identifiers(value) and not handles_state:
-            yield report(silent, _FIX_SPECIAL, level=WARNING)
+            yield report(silent, _FIX_SPECIAL, level=doubtful)
 
 
 def _key_error_handler(cls: ast.ClassDef) -> str:

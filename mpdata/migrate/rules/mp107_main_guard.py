@@ -5,9 +5,10 @@ import os
 import re
 from collections.abc import Iterator
 
-from mpdata.migrate.analysis import classes, flow, nodes
-from mpdata.migrate.analysis.inventory import as_loader
-from mpdata.migrate.rewrite import guarding
+from mpdata.migrate.analysis import calls, classes, flow, nodes
+from mpdata.migrate.analysis.loaders import Loader, as_loader
+from mpdata.migrate.analysis.project import Project
+from mpdata.migrate.rewrite import guarding, switching
 from mpdata.migrate.rules import ERROR, Inventory, Violation
 
 # For each method of a Lightning trainer, the methods of its arguments that supply the loaders.
@@ -19,16 +20,21 @@ _HOOKS = {
 }
 _CONSUMERS = ("iter", "list", "tuple", "sum", "run", *_HOOKS)
 _WRAPPERS = ("enumerate", "zip", "tqdm", "islice", "cycle", "chain", "track", "prepare")
-_FIX = 'Put the work under if __name__ == "__main__":, or load with mpdata.DataLoader.'
+_GUARD = 'put the work under `if __name__ == "__main__":`'
 # A script has a loop or a call at the left margin, or in a block there.
-_SCRIPT = r"(?m)^(for |while |with |try:|if (?!__name__)|[\w., ]+(=.*)?\()"
+_SCRIPT = r"(?m)^(for |while |with |try:|if (?!__name__)|(?!def |class )\w[\w., ]*(=.*)?\()"
 _PACKAGE_HINTS = r"DataLoader|(?m:^\S.*(loader|train\(|main\())"
+_MANY_FILES = 50  # With more, a project is taken to be whole, and not to import its loaders.
 _MESSAGE = "Workers start here with no main guard, so each spawned worker runs the script again."
+Started = tuple[Loader, tuple[ast.Call, ...]]  # with the calls that pass it to the loop
 
 
 def find(inventory: Inventory) -> Iterator[Violation]:
     project = inventory.project
-    if not any(loader.pickles for loader in inventory.loaders) and len(project.sources) > 50:
+    if (
+        not any(loader.pickles for loader in inventory.loaders)
+        and len(project.sources) > _MANY_FILES
+    ):
         return
     for source in project.mentioning(_SCRIPT):
         in_package = os.path.exists(os.path.join(os.path.dirname(source.path), "__init__.py"))
@@ -36,28 +42,44 @@ def find(inventory: Inventory) -> Iterator[Violation]:
         if source.is_notebook or not re.search(hints, source.code):
             continue
         work = [s for s in source.tree.body if not isinstance(s, nodes.Definition)]
-        if starts := [statement for statement in work if _starts_workers(statement, set())]:
-            edit = guarding.add_guard(source, starts)
-            yield Violation("MP107", ERROR, starts[0], "__main__", _MESSAGE, _FIX, edit)
+        if started := {s: loader for s in work if (loader := _loader_started_by(s))}:
+            starts = sorted(started, key=lambda s: started[s].severity != ERROR)
+            severity, repair = started[starts[0]].severity, guarding.add_guard(source, starts)
+            fix = switching.advice(_GUARD, list(started.values()))
+            yield Violation("MP107", severity, starts[0], "__main__", _MESSAGE, fix, repair)
 
 
-def _starts_workers(code: ast.AST, seen: set[nodes.Function]) -> bool:
-    """Whether running this statement or function iterates a torch loader with workers."""
+def _loader_started_by(statement: ast.stmt) -> Loader | None:
+    """A loader with workers that is not mpdata's, and that running the statement iterates."""
+    queue = [statement]
+    for code in queue:
+        started, functions = _work_of(code)
+        for loader, passed_by in started:
+            if not any(_is_in_another_script(call, statement) for call in passed_by):
+                return loader
+        if len(queue) < classes.MAX_FUNCTIONS:
+            queue += [function for function in functions if function not in queue]
+    return None
+
+
+def _is_in_another_script(call: ast.Call, statement: ast.stmt) -> bool:
+    is_script = nodes.is_top_level(call) or nodes.defined_name(nodes.scope(call)) == "main"
+    return is_script and nodes.source(call) is not nodes.source(statement)
+
+
+@nodes.cached
+def _work_of(code: ast.stmt) -> tuple[list[Started], list[nodes.Function]]:
+    """The loaders that a statement or function iterates itself, and the functions that it calls."""
     scope = code if isinstance(code, nodes.Function) else nodes.scope(code)
+    started, functions = [], []
     for node in nodes.walk(code):
         if not isinstance(node, ast.For | ast.comprehension | ast.Call):
             continue
         if nodes.scope(node) is not scope or nodes.is_guarded(node):
             continue
-        targets = _targets(node) if isinstance(node, ast.Call) else []
-        if not targets and any(map(_is_loader, _iterated_by(node))):
-            return True
-        for function in targets:
-            if function not in seen and len(seen) < 200:
-                seen.add(function)
-                if _starts_workers(function, seen):
-                    return True
-    return False
+        functions += (targets := _targets(node) if isinstance(node, ast.Call) else [])
+        started += [] if targets else [x for rows in _iterated_by(node) for x in _loaders(rows)]
+    return started, list(dict.fromkeys(functions))
 
 
 def _iterated_by(node: ast.For | ast.comprehension | ast.Call) -> list[ast.expr]:
@@ -74,20 +96,27 @@ def _iterated_by(node: ast.For | ast.comprehension | ast.Call) -> list[ast.expr]
 def _targets(call: ast.Call) -> list[nodes.Function]:
     """The functions that a call may enter, including methods of other objects."""
     receiver = call.func.value if isinstance(call.func, ast.Attribute) else None
-    if flow.called(call) or not isinstance(receiver, ast.Name | ast.Call):
-        return flow.entered(call)
-    name = nodes.called_name(call)
+    if calls.called(call) or not isinstance(receiver, ast.Name | ast.Call):
+        return calls.entered(call)
+    name, project = nodes.called_name(call), nodes.source(call).project
+    if len(project.sources) > _MANY_FILES and name not in _methods_near_loaders(project):
+        return []  # To trace the object behind every method call would take most of the time.
     return [method for cls in flow.instances(receiver) for method in classes.resolve(cls, name)]
 
 
-def _is_loader(node: ast.expr, depth: int = 0) -> bool:
+@nodes.cached
+def _methods_near_loaders(project: Project) -> set[str]:
+    code = "".join(source.code for source in project.mentioning(r"for .*oader|iter\(.*oader"))
+    return {*re.findall(r"def (\w+)\(\s*self", code), "train", "fit", "run"}
+
+
+def _loaders(node: ast.expr, depth: int = 0) -> Iterator[Started]:
     if isinstance(node, ast.List | ast.Tuple):  # a loop over loaders starts none of them
-        return False
-    wrapped = []
-    for call in (value for value in flow.values(node) if isinstance(value, ast.Call)):
+        return
+    for call, steps, _, _, passed_by in flow.origins(node):
+        if steps or not isinstance(call, ast.Call):
+            continue
         if loader := as_loader(call):
-            if loader.pickles:
-                return True
+            yield from [(loader, passed_by)] if loader.pickles else []
         elif nodes.called_name(call) in _WRAPPERS and depth < 3:
-            wrapped += call.args
-    return any(_is_loader(inner, depth + 1) for inner in wrapped)
+            yield from (found for inner in call.args for found in _loaders(inner, depth + 1))

@@ -26,7 +26,7 @@ def find(inventory: Inventory) -> Iterator[Violation]:
         if takes_records and nodes.argument(call, "coerce") is None:
             tables += call.args
     for table in tables:
-        for row, steps, _ in flow.origins(table, (names.EACH,)):
+        for row, steps, *_ in flow.origins(table, (names.EACH,)):
             if steps or not isinstance(row, ast.Tuple | ast.List) or len(row.elts) not in (3, 4):
                 continue
             ids = {"pid": row.elts[1], "camid": row.elts[2]}
@@ -39,7 +39,7 @@ def find(inventory: Inventory) -> Iterator[Violation]:
 def _is_string(node: ast.AST, depth: int = 0) -> bool:
     """Whether the value is a string on every path that leads here."""
     if isinstance(node, ast.Name) and depth < 8:
-        found = flow.live_bindings(node)
+        found = flow.live(node)
         tests = ((_holds_strings if b.steps else _is_string)(b.value, depth + 1) for b in found)
         return bool(found) and all(tests)
     if isinstance(node, ast.Subscript):
@@ -51,7 +51,7 @@ def _is_string(node: ast.AST, depth: int = 0) -> bool:
 
 def _holds_strings(node: ast.AST, depth: int) -> bool:
     if isinstance(node, ast.Name) and depth < 8:
-        found = flow.live_bindings(node)
+        found = flow.live(node)
         tests = (not b.steps and _holds_strings(b.value, depth + 1) for b in found)
         return bool(found) and all(tests)
     if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Slice):

@@ -4,9 +4,8 @@ import ast
 import re
 from collections.abc import Iterator
 
-from mpdata.migrate.analysis import classes, flow, names, nodes
+from mpdata.migrate.analysis import calls, flow, held, names, nodes
 from mpdata.migrate.rules import Inventory, Violation
-from mpdata.migrate.rules.mp101_held_handles import is_dropped
 
 _UNPICKLABLE = re.compile(
     r"threading\.(R?Lock|Condition|Event|Semaphore|Thread|local)|queue\.\w*Queue"
@@ -16,15 +15,17 @@ _UNPICKLABLE = re.compile(
 
 def find(inventory: Inventory) -> Iterator[Violation]:
     for entry in inventory.worker_classes:
-        if classes.pickles_itself(entry.cls):
+        if entry.pickles_itself:
             continue
-        for attribute, binding, (node, steps, _) in flow.attribute_values(entry.cls):
+        for attribute, binding, (node, steps, *_) in inventory.held(entry):
             what = "" if steps else _describe(node)
             if steps in ((), (names.EACH,)) and _makes_row_class(node) and not entry.is_protected:
                 what = "rows of itertuples()"
-            if not what or nodes.scope(binding.target) not in classes.init_code(entry.cls):
+            if not what or nodes.scope(binding.target) not in entry.init_code:
                 continue
-            if is_dropped(entry, attribute, binding) or ("view" in what and entry.is_protected):
+            if held.is_dropped(entry, attribute, binding) or (
+                "view" in what and entry.is_protected
+            ):
                 continue
             where = f"{entry.cls.name}.{attribute}"
             message = f"{where} keeps {what}, which cannot be pickled for spawned workers."
@@ -33,7 +34,7 @@ def find(inventory: Inventory) -> Iterator[Violation]:
                 fix = 'Keep df.to_dict("records"), or a list of itertuples(name=None).'
             elif not what.startswith("a " + names.qualified_call(node) + "()"):
                 fix = "Keep a list of its values instead."
-            yield Violation("MP112", entry.severity_in_workers, node, where, message, fix)
+            yield Violation("MP112", entry.severity, node, where, message, fix)
 
 
 def _makes_row_class(node: ast.AST) -> bool:
@@ -50,7 +51,7 @@ def _describe(node: ast.AST) -> str:
         return ""
     if _UNPICKLABLE.fullmatch(name := names.qualified(node.func)):
         return f"a {name}()"
-    function = flow.called(node)
+    function = calls.called(node)
     if isinstance(function, ast.FunctionDef) and not function.decorator_list:
         yields = [n for n in nodes.walk(function) if isinstance(n, ast.Yield | ast.YieldFrom)]
         return "a generator" if any(nodes.scope(n) is function for n in yields) else ""
