@@ -58,7 +58,7 @@ def shares(dataset: Any, indices: Any, rows: Sequence[int] | None = None) -> lis
     if min(indices) < 0 or max(indices) >= len(dataset):
         return []
     if isinstance(dataset, Subset):
-        inner = dataset.indices
+        inner: Any = dataset.indices
         is_array = isinstance(inner, np.ndarray | torch.Tensor)
         chosen = inner[list(indices)] if is_array else [inner[index] for index in indices]
         return shares(dataset.dataset, chosen, rows)

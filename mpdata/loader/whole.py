@@ -44,7 +44,7 @@ class WholeBatches:
     ) -> None:
         self._dataset, self._take, self._send = dataset, take, send
         self._pad = collate.pad_value(collate_fn)
-        self._methods = functools.cache(_inherited_methods)
+        self._methods: Callable[[type], frozenset[str] | None] = functools.cache(_inherited_methods)
         is_built_in = isinstance(dataset, BuiltinDataset) or is_stock_wrapper(dataset)
         is_stock = collate_fn is default_collate or self._pad is not None
         self.is_possible = is_built_in and is_stock and _has_stock_collate_steps()
@@ -131,7 +131,8 @@ class WholeBatches:
         return whole
 
     def _collated(self, columns: Columns, pad: Any, where: str) -> dict[str, Any]:
-        batch, lengths = {}, {}
+        batch: dict[str, Any] = {}
+        lengths: dict[str, Any] = {}
         for key, column in columns.items():
             own = pad.get(key, pad) if isinstance(pad, Mapping) else pad
             if isinstance(column, dict):

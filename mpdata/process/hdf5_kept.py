@@ -21,7 +21,7 @@ class Group(h5py.Group):
     def __getitem__(self, name: Any) -> Any:
         if type(name) is not str:
             return super().__getitem__(name)
-        kept, key = vars(self).setdefault("_mpdata_kept", {}), (id(self), name)
+        kept, key = self.__dict__.setdefault("_mpdata_kept", {}), (id(self), name)
         if (member := kept.get(name)) is not None and member.id.valid:
             with contextlib.suppress(KeyError):
                 _recent.move_to_end(key)
