@@ -13,9 +13,10 @@ from mpdata.formats.signals import AT_OFFSET, Signal, Signals
 from mpdata.storage.mounts import Storage
 from mpdata.storage.store import Range
 
-PAGE = 4096
+PAGE, STAGED = 4096, 2 << 20
 # Stamp, offset, samples, channels, interleaved, is audio, stored type. The path follows.
 PLACE = struct.Struct("<qqqq??4s")
+KIND, KINDS = slice(24, PLACE.size), struct.Struct("<q??4s")  # Its last four fields.
 PLACES = np.dtype("<i8,<i8,<i8,<i8,?,?,S4")  # The same, for many signals at once.
 
 
@@ -58,33 +59,58 @@ def read_span(storage: Storage, place: bytes, start: int, stop: int) -> np.ndarr
         raise unreadable(path, error) from error
     if not is_audio:
         return values.astype(native, "C", copy=False)
-    return _as_float(values, stored, np.empty(values.shape, np.float32))
+    return _convert(values, True, stored, np.empty(values.shape, np.float32))
 
 
-def fill_spans(
-    storage: Storage, place: bytes, spans: Sequence[tuple[int, np.ndarray]], first: int
+def stack_spans(
+    storage: Storage,
+    places: Sequence[bytes],
+    starts: Sequence[int],
+    counts: Sequence[int],
+    out: np.ndarray,
 ) -> None:
-    """Fill each array as ``read_span`` would from ``first`` plus its start, in one read."""
-    stamp, offset, samples, channels, interleaved, is_audio, stored = PLACE.unpack_from(place)
-    path = os.fsdecode(place[PLACE.size :])
-    dtype, native = _types(stored)
-    found, ranges = [], []
-    for start, out in spans:
-        start, stop = first + start, first + start + out.shape[1]
-        values, more = plan_span(dtype, offset, samples, channels, interleaved, start, stop)
-        found.append((values, out))
-        ranges += more
-    if len(out) != channels or out.dtype != (np.float32 if is_audio else native):
-        raise ValueError(f"{path} has other channels or another dtype than the arrays to fill.")
-    try:
-        storage.of(path).read_ranges(path, ranges, stamp)
-    except Exception as error:
-        raise unreadable(path, error) from error
-    for values, out in found:
-        if is_audio:
-            _as_float(values, stored, out)
+    """Begin each row of ``out`` with what ``read_span`` gives. Each file is opened once.
+
+    The rest of a row, and a row with an empty place, are left with any values.
+
+    Raises:
+        ValueError: A signal has other channels or another dtype than ``out``.
+    """
+    files: dict[bytes, list[int]] = {}
+    for row, place in enumerate(places):
+        if place:
+            files.setdefault(place, []).append(row)
+    kinds = {place[KIND] for place in files}
+    staged = None
+    for kind in kinds:
+        channels, interleaved, is_audio, stored = KINDS.unpack(kind)
+        dtype, native = _types(stored)
+        if channels != out.shape[1] or out.dtype != (np.float32 if is_audio else native):
+            raise ValueError("These signals differ in their channels or dtypes.")
+        # One conversion for all rows is quicker, as long as they stay in the CPU's cache.
+        if len(kinds) == 1 and interleaved and out.nbytes <= STAGED and dtype.itemsize != 3:
+            staged = np.empty((len(out), out.shape[2], channels), dtype)
+    for place, rows in files.items():
+        stamp, offset, samples, channels, interleaved, is_audio, stored = PLACE.unpack_from(place)
+        path, dtype, found = os.fsdecode(place[PLACE.size :]), _types(stored)[0], []
+        if staged is None:
+            ranges = []
+            for row in rows:
+                span = starts[row], starts[row] + counts[row]
+                values, more = plan_span(dtype, offset, samples, channels, interleaved, *span)
+                found.append((values, out[row, :, : counts[row]]))
+                ranges += more
         else:
-            out[...] = values
+            width = staged.strides[1]
+            ranges = [(offset + starts[row] * width, staged[row, : counts[row]]) for row in rows]
+        try:
+            storage.of(path).read_ranges(path, ranges, stamp)
+        except Exception as error:
+            raise unreadable(path, error) from error
+        for values, target in found:
+            _convert(values, is_audio, stored, target)
+    if staged is not None:
+        _convert(staged.transpose(0, 2, 1), is_audio, stored, out)
 
 
 def plan_span(
@@ -117,20 +143,23 @@ def _widen(values: np.ndarray, stored: bytes) -> np.ndarray:
     return np.ndarray(values.shape, order + "i4", data, 0, (3, 3 * len(values))) & -256
 
 
-def _as_float(values: np.ndarray, stored: bytes, audio: np.ndarray) -> np.ndarray:
-    """Put the samples in ``audio``, scaled as libsndfile does."""
+def _convert(values: np.ndarray, is_audio: bool, stored: bytes, out: np.ndarray) -> np.ndarray:
+    """Put stored values in ``out``. Audio is scaled as libsndfile scales it."""
+    if not is_audio:
+        out[...] = values
+        return out
     if values.itemsize == 3:
         values = _widen(values, stored)
     kind = values.dtype.kind
     if kind == "f":
         with np.errstate(all="ignore"):  # A double may be too large, or a signalling NaN.
-            audio[...] = values
-        return audio
-    audio[...] = values
+            out[...] = values
+        return out
+    out[...] = values
     if kind == "u":
-        audio -= 128
-    audio *= _scale(values.itemsize)
-    return audio
+        out -= 128
+    out *= _scale(values.itemsize)
+    return out
 
 
 @functools.cache

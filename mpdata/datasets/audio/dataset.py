@@ -13,7 +13,7 @@ from mpdata.datasets import display
 from mpdata.datasets.audio import clips as audio_clips
 from mpdata.datasets.audio.aligned import check_aligned, find_aligned
 from mpdata.datasets.audio.arguments import check_feature_arguments, check_pad_value, check_peak
-from mpdata.datasets.audio.batch import read_batch
+from mpdata.datasets.audio.batch import Stored, read_batch
 from mpdata.datasets.audio.features import LAYOUTS, Features, find_features
 from mpdata.datasets.audio.rows import AudioRows, find_entries
 from mpdata.datasets.audio.windows import Chunking, Windows
@@ -99,7 +99,7 @@ class AudioChunkDataset(BuiltinDataset):
         sample_rate: The rate of the items. None for arrays, unless it was given.
     """
 
-    _mpdata_aligned: Mapping[str, tuple[Records, TextColumn]] = MappingProxyType({})
+    _mpdata_aligned: Mapping[str, Stored] = MappingProxyType({})
 
     def __init__(
         self,
@@ -263,7 +263,7 @@ class AudioChunkDataset(BuiltinDataset):
         self._cut(dataclasses.replace(self._windows.chunking, chunk_length=chunk_length))
 
     def _mpdata_keep(self, rows: np.ndarray) -> None:
-        def kept(signals: Records) -> tuple[Records, TextColumn]:
+        def kept(signals: Records) -> Stored:
             return _packed(Signals.of(take(signals, rows)))
 
         self._clip_signals, self._clip_places = kept(self._clip_signals)
@@ -307,24 +307,17 @@ class AudioChunkDataset(BuiltinDataset):
         windows, chunking = self._windows, self._windows.chunking
         clip, start = windows.locate(index, lambda: self._mpdata_random(index, "chunk"))
         pieces = windows.pieces(clip, start)
-        if len(pieces) == 1:
-            audio = self._read_clip(*pieces[0])
-        else:
-            audio = np.concatenate([self._read_clip(*piece) for piece in pieces], axis=1)
-        length = audio.shape[1]
-        wanted = chunking.chunk_length or max(length, chunking.min_length or 0)
+        audio = self._mpdata_read_pieces(pieces, None)
+        wanted = chunking.padded(length := audio.shape[1])
         audio = _padded(audio, wanted, self._pad_value)
         item = {"audio": audio, "clip": clip, "start": start, "length": length}
         if self._feature_signals is not None:
-            stored = self._feature_signals.column("samples").item(clip)
-            frames = chunking.frames if chunking.chunk_length else stored
-            first = min(start // chunking.hop, stored)
-            last = min(first + frames, stored)
-            values = self._read(self._feature_signals, self._feature_places, clip, first, last)
+            signals, places = self._feature_signals, self._feature_places
+            first, count, frames = chunking.frames_at(start, signals.column("samples").item(clip))
+            values = self._read(signals, places, clip, first, first + count)
             item["features"] = _padded(values, frames, self._feature_pad)
-        for key, stored_as in self._mpdata_aligned.items():
-            parts = [self._read_clip(*piece, stored_as) for piece in pieces]
-            item[key] = _padded(np.concatenate(parts, axis=1), wanted, self._pad_value)
+        for key, stored in self._mpdata_aligned.items():
+            item[key] = _padded(self._mpdata_read_pieces(pieces, stored), wanted, self._pad_value)
         if self._mpdata_columns:
             self._mpdata_columns.add_to(item, self.records, clip)
         return item
@@ -336,8 +329,15 @@ class AudioChunkDataset(BuiltinDataset):
     def _mpdata_read_batch(self, batch: Batch) -> Columns:
         return read_batch(self, batch)
 
+    def _mpdata_read_pieces(
+        self, pieces: list[tuple[int, int, int]], aligned: Stored | None
+    ) -> np.ndarray:
+        if len(pieces) == 1:
+            return self._read_clip(*pieces[0], aligned)
+        return np.concatenate([self._read_clip(*piece, aligned) for piece in pieces], axis=1)
+
     def _read_clip(
-        self, clip: int, start: int, stop: int, aligned: tuple[Records, TextColumn] | None = None
+        self, clip: int, start: int, stop: int, aligned: Stored | None = None
     ) -> np.ndarray:
         signals, places = aligned or (self._clip_signals, self._clip_places)
         rule = self._channel_rule
@@ -413,7 +413,7 @@ class AudioChunkDataset(BuiltinDataset):
         return display.clip_figure(waveform, signal, samples, span, part, text, caption)
 
 
-def _packed(signals: Signals) -> tuple[Records, TextColumn]:
+def _packed(signals: Signals) -> Stored:
     """The signals and their places, as tables that workers share."""
     places = Records.from_columns({"place": places_of(signals)})
     return Records.from_columns(signals.columns), places.column("place")

@@ -9,9 +9,6 @@ import numpy as np
 from mpdata.errors import ArgumentError, one_of, whole_number
 from mpdata.process.records.table import Records
 
-# Part of an item in a batch: its row and its place in that row, then its clip, start and length.
-Piece = tuple[int, int, int, int, int]
-
 
 @dataclass(frozen=True)
 class Chunking:
@@ -60,6 +57,15 @@ class Chunking:
     def frames(self) -> int:
         """The feature frames of a chunk."""
         return self.feature_frames or (self.chunk_length or 0) // self.hop
+
+    def padded(self, length: int) -> int:
+        """The samples of an item that has this many before padding."""
+        return self.chunk_length or max(length, self.min_length or 0)
+
+    def frames_at(self, start: int, stored: int) -> tuple[int, int, int]:
+        """An item's first frame of those ``stored``, and its frames before and after padding."""
+        first, wanted = min(start // self.hop, stored), self.frames if self.chunk_length else stored
+        return first, min(wanted, stored - first), wanted
 
 
 class Windows:
@@ -168,27 +174,13 @@ class Windows:
             clip, begin, position = clip + 1, end, end
         return pieces
 
-    def pieces_many(
-        self, clips: np.ndarray, starts: np.ndarray, samples: np.ndarray
-    ) -> tuple[list[Piece], np.ndarray]:
-        """``pieces`` of items whose clips have these samples, and each one's unpadded length."""
+    def lengths(self, clips: np.ndarray, starts: np.ndarray, samples: np.ndarray) -> np.ndarray:
+        """The samples in the ``pieces`` of each item, given those of the clip where it begins."""
         if self.chunking.join:
-            pieces, lengths = [], [0] * len(clips)
-            for row, begins in enumerate(zip(clips.tolist(), starts.tolist(), strict=True)):
-                for clip, start, stop in self.pieces(*begins):
-                    pieces.append((row, lengths[row], clip, start, stop - start))
-                    lengths[row] += stop - start
-            return pieces, np.array(lengths, np.int64)
+            ends = self._ends.column("end")
+            samples = samples + (ends[-1] - ends[clips])
         left = np.maximum(samples - starts, 0)
-        counts = np.minimum(left, self.chunking.chunk_length or left)
-        return one_piece_each(clips, np.minimum(starts, samples), counts), counts
-
-
-def one_piece_each(clips: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> list[Piece]:
-    rows = range(len(clips))
-    return list(
-        zip(rows, [0] * len(rows), clips.tolist(), starts.tolist(), lengths.tolist(), strict=True)
-    )
+        return np.minimum(left, self.chunking.chunk_length or left)
 
 
 def _find(table: Records, position: int) -> tuple[int, int]:

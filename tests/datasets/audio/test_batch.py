@@ -74,7 +74,7 @@ def any_cutting(rng, may_join):
         cutting |= {"short": rng.choice(["pad", "drop"]), "tail": rng.choice(["pad", "drop"])}
         cutting["join"] = may_join and rng.random() < 0.4
     if not cutting.get("join"):
-        cutting["min_length"] = rng.choice([None, None, 112])
+        cutting["min_length"] = rng.choice([None, None, 112, 1600])
     if not chunk or rng.random() < 0.3:
         loading["collate_fn"] = functools.partial(pad_collate, value=rng.choice([0, {"audio": 2}]))
     return cutting, loading
@@ -91,7 +91,7 @@ def test_audio_files_of_any_kind_in_any_store(tmp_path, seed):
     rules = ["mix", min(channels) - 1, *["all"] * (len(channels) == 1)]
     cutting |= {"channels": rng.choice(rules), "peak": rng.choice([None, None, 0.9])}
     if store != "parquet" and rng.random() < 0.4:
-        others = sounds(codecs, channels, rates, seed=9)
+        others = sounds(codecs, channels, rng.choice([rates, [RATE]]), seed=9)
         cutting["aligned"] = {"clean": stored(tmp_path, "clean", store, others)}
     dataset = AudioChunkDataset(source, sample_rate=RATE, resample=True, **cutting)
     dataset.set_epoch(rng.randrange(3))
