@@ -103,13 +103,13 @@ def test_arrays_and_features_of_any_type_and_layout(tmp_path, seed):
     rng, values = random.Random(seed), np.random.default_rng(seed)
     dtype, frames_first = rng.choice(["<f4", ">f4", "<f8", "<f2", "<i2", "u1"]), rng.random() < 0.5
     channels, order = rng.choice([(), (2,)]), rng.choice("CF")
-    clips, mels = {}, {}
+    (cutting, loading), clips, mels = any_cutting(rng, may_join=False), {}, {}
     for n, samples in enumerate(LENGTHS):
         clip = values.uniform(0, 99, (*channels, samples))
-        mel = values.uniform(0, 99, (11, samples // HOP + rng.choice([-1, 0, 1])))
+        frames = max(samples, cutting["min_length"] or 0) // HOP + rng.choice([-1, 0, 1])
+        mel = values.uniform(0, 99, (11, frames))
         clips[f"{n}.npy"] = npy(clip.astype(dtype, order))
         mels[f"{n}.npy"] = npy((mel.T if frames_first else mel).astype(dtype, "C"))
-    cutting, loading = any_cutting(rng, may_join=False)
     store = STORES[seed % 4]
     dataset = AudioChunkDataset(
         stored(tmp_path, "clips", store, clips) / "*.npy",
