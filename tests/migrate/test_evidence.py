@@ -119,6 +119,34 @@ CASES = {
         a="from loop import train\ntrain(DataLoader([]))",
         b="from loop import train\ntrain(DataLoader([], num_workers=2))  # MP107",
     ),
+    "helper_of_another_caller": files(
+        rows="def listed(rows):\n    return list(rows)\n"
+        "def train():\n    listed(DataLoader([], num_workers=2))\n",
+        data="from rows import listed\nlisted([1])",
+    ),
+    "script_that_leaves_workers_at_zero": files(
+        loop="def train(n=0):\n    list(DataLoader([], num_workers=n))\n",
+        a="from loop import train\ntrain()",
+        b="from loop import train\ntrain(2)  # MP107",
+    ),
+    "dataset_made_in_a_worker": KEEPS + stream("yield Rows(n for n in [1])", "  # MP109", "S"),
+    "name_that_only_has_the_word": "class MathDatasetTeacher:\n    def __init__(self):\n"
+    "        self.lock = threading.Lock()\nclass Default(MathDatasetTeacher): pass",
+    "reader_that_no_loader_gets": dataset(
+        "self.f = h5py.File(path)  # MP101??",
+        head="class Reader:",
+        more="def __len__(self):\n    return 1",
+        after=load("[1]"),
+    ),
+    "generator_that_a_hook_reseeds": dataset(
+        "self.rng = random.Random()",
+        "return self.rng.random()",
+        after="def reseed(rows):\n    rows.rng.seed()\n"
+        "def start(n):\n    reseed(torch.utils.data.get_worker_info().dataset)",
+    ),
+    "stand_in_for_a_missing_library": "class Missing:\n    def __init__(self):\n"
+    "        self.error = ImportError()\n    def __getattr__(self, name):\n"
+    "        raise self.error\n" + dataset("self.library = Missing()"),
     # Tests
     "lambda_from_a_test": files(
         rows=KEEPS, test_a="import rows\ndef test_a(): rows.Rows(lambda: 1)"

@@ -9,7 +9,8 @@ from mpdata.migrate.analysis.nodes import Function, N
 from mpdata.migrate.analysis.sources import Source
 
 MAX_FUNCTIONS = 300  # followed from one place, so that a large library is still checked quickly
-WORKER_METHODS = ("__getitem__", "__getitems__", "__iter__", "__next__", "__call__", "forward")
+_ITEM_METHODS = ("__getitem__", "__getitems__", "__iter__", "__next__")
+WORKER_METHODS = (*_ITEM_METHODS, "__call__", "forward")
 
 
 @nodes.cached
@@ -32,6 +33,12 @@ def base_names(cls: ast.ClassDef) -> list[str]:
     """The qualified names of all base classes, as far as they are known."""
     bases = [base for current in hierarchy(cls) for base in _bases(current)]
     return [names.qualified(base) or nodes.dotted(base) for base in bases]
+
+
+def library_bases(cls: ast.ClassDef) -> list[str]:
+    """The qualified names of the base classes whose source is not available."""
+    bases = [base for current in hierarchy(cls) for base in _bases(current)]
+    return [names.qualified(b) or nodes.dotted(b) for b in bases if not names.definition(b)]
 
 
 @nodes.cached
@@ -170,3 +177,9 @@ def init_code(cls: ast.ClassDef) -> list[Function]:
 def worker_code(cls: ast.ClassDef) -> list[Function]:
     """The functions that run in a worker."""
     return reachable(cls, *WORKER_METHODS)
+
+
+@nodes.cached
+def per_item_code(cls: ast.ClassDef) -> set[Function]:
+    """The functions that run as items are read, and not as an instance is created."""
+    return set(reachable(cls, *_ITEM_METHODS)) - set(init_code(cls))

@@ -151,6 +151,8 @@ class Inventory:
     def _is_unrelated(self, entry: WorkerClass, call: ast.Call) -> bool:
         if call in entry.made_by:
             return False
+        if (maker := classes.owner(call)) and nodes.scope(call) in classes.per_item_code(maker):
+            return bool(classes.instantiated(call))  # What a worker makes is never sent to one.
         lineage = classes.hierarchy(entry.cls)
         if any(f.name == "__init__" and nodes.scope(f) in lineage for f in calls.entered(call)):
             if made := classes.instantiated(call):
@@ -179,20 +181,31 @@ class Inventory:
             makers = made.get(cls, [])
             if not makers and (cls in bases or nodes.source(cls).is_test):
                 continue  # it is checked as part of the subclass that is loaded, or is a fixture
-            is_sure = bool(makers) or any(map(_DATASET.search, classes.base_names(cls)))
-            if not is_sure:
-                getter = classes.resolve(cls, "__getitem__")
-                if not getter or any(map(_OTHER_BASE.search, classes.base_names(cls))):
-                    continue
-                is_named = bool(_DATASET.search(cls.name))
-                if not is_named and not re.search(_HANDLE_HINTS, nodes.source(cls).code):
-                    continue
-                index = getter[0].args.args[-1].arg if getter[0].args.args else ""
-                is_sure = is_named or bool(_INDEX.match(index) and classes.resolve(cls, "__len__"))
+            is_sure = bool(makers) or self._is_dataset(cls)
+            if is_sure is None:
+                continue
             is_safe = _is_protected(cls) or cls in self._made_safe
             is_safe |= bool(makers) and all(map(self.is_safe, makers))
             loaders = [loader for call in makers for loader in self.loaders_of.get(call, [])]
             yield WorkerClass(cls, cls, is_sure, is_safe, loaders)
+
+    def _is_dataset(self, cls: ast.ClassDef) -> bool | None:
+        """True if it is a dataset, False if it may be one, and None if it is not."""
+        own = [current.name for current in classes.hierarchy(cls)]
+        if any(map(_DATASET.search, classes.library_bases(cls))):
+            return True
+        getter = classes.resolve(cls, "__getitem__")
+        if not getter or any(map(_OTHER_BASE.search, classes.base_names(cls))):
+            return None
+        if any(map(_DATASET.search, own)):
+            return True
+        if not re.search(_HANDLE_HINTS, nodes.source(cls).code):
+            return None
+        # Readers of videos and tables have the same two methods, so these alone are no proof.
+        index = getter[0].args.args[-1].arg if getter[0].args.args else ""
+        return self.assumes_workers and bool(
+            _INDEX.match(index) and classes.resolve(cls, "__len__")
+        )
 
     def _datasets_and_parts(self) -> Iterator[WorkerClass]:
         """The datasets, and the classes of their transforms, readers and configs."""
@@ -217,7 +230,7 @@ class Inventory:
         """The objects in the attributes, if the source of their classes is available."""
         places: dict[ast.ClassDef, dict[ast.AST, set[str]]] = {}
         init_code = entry.init_code
-        per_item = set(classes.worker_code(entry.cls)) - set(init_code)
+        per_item = classes.per_item_code(entry.cls)
         for attribute, binding, (node, steps, *_) in self.held(entry):
             maker = getattr(node, "func", None) or getattr(node, "annotation", None)
             part = names.definition(maker) if maker and not steps else None

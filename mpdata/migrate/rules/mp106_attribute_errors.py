@@ -112,7 +112,9 @@ def _recursive_read(cls: ast.ClassDef, method: ast.FunctionDef) -> str:
     if "__setattr__" in classes.methods(cls) and "dict" in str(classes.base_names(cls)).lower():
         return ""
     table = names.bindings(nodes.source(cls))
-    read = [classes.own_attribute(node) for node in nodes.walk(method)]
+    # A method that only raises a stored error stands in for a library that is not installed.
+    working = [statement for statement in method.body if not isinstance(statement, ast.Raise)]
+    read = [classes.own_attribute(node) for node in nodes.find(ast.Attribute, *working)]
     return next((n for n in read if n in classes.attributes(cls) and (cls, n) not in table), "")
 
 

@@ -3,7 +3,7 @@
 import ast
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from mpdata.migrate.analysis import calls, classes, flow, nodes
 from mpdata.migrate.analysis.loaders import Loader, as_loader
@@ -53,18 +53,36 @@ def _loader_started_by(statement: ast.stmt) -> Loader | None:
     """A loader with workers that is not mpdata's, and that running the statement iterates."""
     queue = [statement]
     for code in queue:
-        started, functions = _work_of(code)
-        for loader, passed_by in started:
-            if not any(_is_in_another_script(call, statement) for call in passed_by):
-                return loader
         if len(queue) < classes.MAX_FUNCTIONS:
-            queue += [function for function in functions if function not in queue]
+            queue += [function for function in _work_of(code)[1] if function not in queue]
+
+    def belongs(call: ast.Call) -> bool:
+        """Whether this script makes the call. Another caller of a helper may pass other values."""
+        is_here = nodes.source(call) is nodes.source(statement)
+        if nodes.scope(call) in queue or (is_here and nodes.is_top_level(call)):
+            return True
+        is_setup = any(function.name == "__init__" for function in calls.entered(call))
+        return is_setup and (is_here or not _is_in_script(call))
+
+    for loader, passed_by in (started for code in queue for started in _work_of(code)[0]):
+        if all(map(belongs, passed_by)) and not _is_left_at_zero(loader, belongs):
+            return loader
     return None
 
 
-def _is_in_another_script(call: ast.Call, statement: ast.stmt) -> bool:
-    is_script = nodes.is_top_level(call) or nodes.defined_name(nodes.scope(call)) == "main"
-    return is_script and nodes.source(call) is not nodes.source(statement)
+def _is_left_at_zero(loader: Loader, belongs: Callable[[ast.Call], bool]) -> bool:
+    """Whether ``num_workers`` is a parameter, and 0 is all that this script gives it."""
+    found = flow.origins(nodes.argument(loader.call, "num_workers"))
+    given = [one.node for one in found if all(map(belongs, one.passed_by))]
+    ends = [
+        node for node in given if not isinstance(node, ast.arg) and not classes.own_attribute(node)
+    ]
+    return bool(ends) and all(getattr(node, "value", None) == 0 for node in ends)
+
+
+def _is_in_script(call: ast.Call) -> bool:
+    is_main = nodes.is_top_level(call) or nodes.defined_name(nodes.scope(call)) == "main"
+    return is_main or nodes.source(call).is_test
 
 
 @nodes.cached

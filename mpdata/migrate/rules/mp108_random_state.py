@@ -51,7 +51,9 @@ def _is_seeded_by_worker(cls: ast.ClassDef, members: set[str]) -> bool:
     home = nodes.source(cls)
     return any(
         classes.owner(function) in classes.hierarchy(cls)
-        or nodes.identifiers(function) & members - {"__init__"}
+        or any(
+            nodes.identifiers(f) & members - {"__init__"} for f in classes.with_callees([function])
+        )
         for source in [home, *home.project.using("get_worker_info")]
         for function in source.nodes(ast.FunctionDef)
         if "get_worker_info" in nodes.identifiers(function)
