@@ -32,6 +32,7 @@ from benchmarks.measure import Disagreement, interleave, seconds
 from benchmarks.report import ABSENT, Table, ratios, spread
 
 BATCH, SHARDS = 32, 4
+MOST_REPEATS = 2  # A pass is a whole epoch, which takes seconds.
 WORKERS = {"num_workers": 2, "multiprocessing_context": "fork"}
 WORK = {
     "flac-chunks": ("FLAC", RATE),
@@ -148,7 +149,7 @@ def run(row: str, settings: command.Settings) -> list[Table]:
         return clips / seconds(lambda: one_pass(loader, clips))
 
     passes = {name: functools.partial(speed, loader) for name, loader in loaders.items()}
-    speeds = interleave(passes, settings.repeats)
+    speeds = interleave(passes, min(settings.repeats, MOST_REPEATS))
     cells = {
         "Work": f"{form}, {'1-second chunks' if chunk else 'whole clips'}",
         "mpdata's clips a second": spread(speeds["mpdata"], ""),

@@ -15,7 +15,7 @@ import psutil
 ROOT = Path(__file__).resolve().parents[1]
 PAGE, README = ROOT / "docs" / "performance.md", ROOT / "README.md"
 PACKAGES = (
-    *("mpdata", "torch", "numpy", "soundfile", "h5py", "Pillow", "simplejpeg", "pyarrow"),
+    *("torch", "numpy", "soundfile", "h5py", "Pillow", "simplejpeg", "pyarrow"),
     *("opencv-python-headless", "opencv-python", "lhotse", "nvidia-dali-cuda120"),
     *("nvidia-dali-cuda130", "spdl", "webdataset", "datasets"),
 )
@@ -69,11 +69,13 @@ def write(page: Path, name: str, text: str) -> None:
 
 
 def machine() -> str:
+    import mpdata  # The sides that must not meet it import this module too.
+
     cpu = platform.processor() or platform.machine()
     with contextlib.suppress(OSError, IndexError):
         cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    versions = [f"Python {platform.python_version()}"]
+    versions = [f"Python {platform.python_version()}", f"mpdata {mpdata.__version__}"]
     for package in PACKAGES:
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions.append(f"{package} {metadata.version(package)}")
