@@ -291,7 +291,7 @@ class ImageListDataset(BuiltinDataset):
         paths, *values = map(list, zip(*(self.records[row] for row in rows), strict=True))
         decoded = map(self._mpdata_decode, rows, paths, itertools.repeat(decode))
         bits = batch.bits["augment"].tolist() if batch.bits else [0] * len(rows)
-        images, masks = self._mpdata_finisher().finish(decoded, bits, batch.empty)
+        images, masks = self._mpdata_finisher().batch(decoded, bits, batch.empty)
         columns = self._mpdata_keyed(images, masks, paths, values)
         if self._mpdata_columns:
             self._mpdata_columns.add_to_batch(columns, self.records, batch.indices)
@@ -352,11 +352,11 @@ class ImageListDataset(BuiltinDataset):
     def _finish_item(self, item: dict[str, Any], index: int) -> dict[str, Any]:
         if self.transform is None:
             bits = 0 if self._mpdata_augment is None else self._mpdata_random(index, "augment")
-            decoded = item["img"], None if self._mpdata_masks is None else item["mask"]
-            images, masks = self._mpdata_finisher().finish([decoded], [bits], np.empty)
-            item["img"] = self._as_output(images[0])
-            if masks is not None:
-                item["mask"] = self._as_output(masks[0])
+            mask = None if self._mpdata_masks is None else item["mask"]
+            image, mask = self._mpdata_finisher().item(item["img"], mask, bits)
+            item["img"] = self._as_output(image)
+            if mask is not None:
+                item["mask"] = self._as_output(mask)
         else:
             item["img"] = self._run_transform(item["img"], index)
             if self._mpdata_sibling_size is not None:

@@ -111,15 +111,15 @@ def decode_mask(image: Header, exif: bool, data: bytes) -> np.ndarray:
     return class_ids.decode(data, _orientation(image, class_ids.header(data), exif))
 
 
-def finish_mask(ids: np.ndarray, image: Size, choices: Choices, out: np.ndarray) -> None:
-    """Fill an item's ``mask``, with the crop, size, flip and shift that its decoded image gets."""
+def finish_mask(ids: np.ndarray, image: Size, size: Size, choices: Choices) -> np.ndarray:
+    """The ids with the crop, size, flip and shift that their decoded image gets."""
     if choices.crop is not None:
         # With draft=True, the box is in an image that was decoded at a half or less.
         step = round(max(ids.shape) / max(image))
         rows, columns = (slice(s.start * step, s.stop * step) for s in choices.crop.slices)
         ids = ids[rows, columns]
-    if ids.shape != out.shape:
+    if ids.shape != size:
         from PIL import Image
 
-        ids = np.asarray(Image.fromarray(ids).resize(out.shape[::-1], Image.Resampling.NEAREST))
-    out[...] = shifted(ids[:, ::-1] if choices.flip else ids, choices.shift)
+        ids = np.asarray(Image.fromarray(ids).resize(size[::-1], Image.Resampling.NEAREST))
+    return shifted(ids[:, ::-1] if choices.flip else ids, choices.shift)

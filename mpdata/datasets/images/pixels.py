@@ -3,7 +3,7 @@
 import itertools
 import multiprocessing
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
@@ -15,28 +15,28 @@ _TORCH_IS_QUICK = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 _IMPORTED_BY = os.getpid()
 
 
-def finish_images(
-    images: Sequence[np.ndarray],
-    choices: Sequence[Choices],
+def cut(pixels: np.ndarray, choices: Choices, size: Size) -> tuple[np.ndarray, bool]:
+    """What is to be resized, and whether it must still be flipped after that."""
+    if choices.crop is not None:
+        pixels = pixels[choices.crop.slices]
+    # Flipping and resizing commute, so the flip comes where there are fewer pixels.
+    if choices.flip and pixels.shape[0] * pixels.shape[1] < size[0] * size[1]:
+        return _flipped(pixels), False
+    return pixels, choices.flip
+
+
+def paint(
+    pixels: np.ndarray,
+    flip: bool,
+    choices: Choices,
     scale_and_shift: np.ndarray | None,
     out: np.ndarray,
 ) -> None:
-    """Fill [N, C, H, W] with the items' ``img``. No image's result depends on the others."""
-    size, ready, late_flips = out.shape[2:], [], []
-    for pixels, (crop, flip, _, _) in zip(images, choices, strict=True):
-        if crop is not None:
-            pixels = pixels[crop.slices]
-        # Flipping and resizing commute, so the flip comes where there are fewer pixels.
-        flips_first = flip and pixels.shape[0] * pixels.shape[1] < size[0] * size[1]
-        ready.append(_flipped(pixels) if flips_first else pixels)
-        late_flips.append(flip and not flips_first)
-    for at, pixels in enumerate(resized(ready, size, has_alpha=out.shape[1] == 4)):
-        if late_flips[at]:
-            pixels = _flipped(pixels)
-        fill_planes(shifted(pixels, choices[at].shift), scale_and_shift, out[at])
-        if (erase := choices[at].erase) is not None:
-            rows, columns = erase.slices
-            out[at, :, rows, columns] = 0
+    """Do all that comes after resizing, into an item's ``img``, which may be a row of a batch."""
+    fill_planes(shifted(_flipped(pixels) if flip else pixels, choices.shift), scale_and_shift, out)
+    if choices.erase is not None:
+        rows, columns = choices.erase.slices
+        out[:, rows, columns] = 0
 
 
 def _flipped(pixels: np.ndarray) -> np.ndarray:
@@ -61,21 +61,33 @@ def _overlap(shift: int, length: int) -> slice:
     return slice(max(shift, 0), max(length + min(shift, 0), 0))
 
 
-def resized(images: Iterable[np.ndarray], size: Size, has_alpha: bool) -> Iterator[np.ndarray]:
-    """Bilinear, within 2 levels of Pillow. Neighbours of one shape share a call of torch."""
+def resize(pixels: np.ndarray, size: Size, has_alpha: bool) -> np.ndarray:
+    """Bilinear, within 2 levels of Pillow."""
+    if pixels.shape[:2] == size:
+        return pixels
+    if _suits_torch(pixels, has_alpha):
+        return _resize_in_torch([pixels], size)[0]
+    return _resize_in_pillow(pixels, size, _is_clear(pixels, has_alpha))
 
-    def kind(pixels: np.ndarray) -> tuple[tuple[int, ...], bool]:
-        return pixels.shape, has_alpha and pixels[..., 3].min() < 255
 
-    for (shape, is_clear), run in itertools.groupby(images, kind):
-        if shape[:2] == size:
-            yield from run
-        # Pillow is as quick for grey. It also weights colours by alpha, and undoing that would
-        # magnify any difference from it.
-        elif _TORCH_IS_QUICK and shape[2] > 1 and not is_clear:
+def resize_all(images: Iterable[np.ndarray], size: Size, has_alpha: bool) -> Iterator[np.ndarray]:
+    """``resize`` of each. Neighbours of one shape share a call of torch."""
+    runs = itertools.groupby(images, lambda one: (one.shape, _suits_torch(one, has_alpha)))
+    for (shape, suits_torch), run in runs:
+        if suits_torch and shape[:2] != size:
             yield from _resize_in_torch(list(run), size)
         else:
-            yield from (_resize_in_pillow(pixels, size, is_clear) for pixels in run)
+            yield from (resize(pixels, size, has_alpha) for pixels in run)
+
+
+def _suits_torch(pixels: np.ndarray, has_alpha: bool) -> bool:
+    # Pillow is as quick for grey. It also weights colours by alpha, and undoing that would magnify
+    # any difference from it.
+    return _TORCH_IS_QUICK and pixels.shape[2] > 1 and not _is_clear(pixels, has_alpha)
+
+
+def _is_clear(pixels: np.ndarray, has_alpha: bool) -> bool:
+    return has_alpha and pixels[..., 3].min() < 255
 
 
 def _resize_in_pillow(pixels: np.ndarray, size: Size, is_clear: bool) -> np.ndarray:
@@ -115,11 +127,11 @@ def fill_planes(pixels: np.ndarray, scale_and_shift: np.ndarray | None, out: np.
         return
     levels = np.empty(out.shape, np.uint8)
     _split_channels(pixels, levels)
-    for at in range(len(out)):
+    for at, (scale, shift) in enumerate(scale_and_shift.tolist()):
         plane = out[at]  # One at a time, so that it stays in the cache.
         plane[...] = levels[at]
-        plane *= scale_and_shift[at, 0]
-        plane += scale_and_shift[at, 1]
+        plane *= scale
+        plane += shift
 
 
 def _split_channels(pixels: np.ndarray, out: np.ndarray) -> None:

@@ -35,7 +35,7 @@ def test_resizing_up_or_down_is_within_2_levels_of_pillow(in_torch, kind, shape,
     truth = by_pillow(Image.fromarray(shown), size)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(image_pixels, "_TORCH_IS_QUICK", in_torch)
-        (resized,) = image_pixels.resized([pixels], size, has_alpha=kind in ("opaque", "RGBA"))
+        resized = image_pixels.resize(pixels, size, has_alpha=kind in ("opaque", "RGBA"))
     assert resized.shape[:2] == size
     assert np.abs(resized[..., : truth.shape[2]] - truth).max() <= 2
 
