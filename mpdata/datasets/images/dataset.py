@@ -287,11 +287,11 @@ class ImageListDataset(BuiltinDataset):
         return () if self._mpdata_augment is None else ("augment",)
 
     def _mpdata_read_batch(self, batch: Batch) -> Columns:
-        rows, decode = batch.indices.tolist(), self._image_reader.pixels
+        rows = batch.indices.tolist()
         paths, *values = map(list, zip(*(self.records[row] for row in rows), strict=True))
-        decoded = map(self._mpdata_decode, rows, paths, itertools.repeat(decode))
+        files = map(self._mpdata_decode, rows, paths, itertools.repeat(bytes))
         bits = batch.bits["augment"].tolist() if batch.bits else [0] * len(rows)
-        images, masks = self._mpdata_finisher().batch(decoded, bits, batch.empty)
+        images, masks = self._mpdata_finisher().batch(files, bits, batch.empty)
         columns = self._mpdata_keyed(images, masks, paths, values)
         if self._mpdata_columns:
             self._mpdata_columns.add_to_batch(columns, self.records, batch.indices)
@@ -310,12 +310,12 @@ class ImageListDataset(BuiltinDataset):
     def _mpdata_decode(
         self, row: int, path: str, decode: Callable[[bytes], T]
     ) -> tuple[T, np.ndarray | None]:
-        """A row's image at full size, and its mask if there are masks."""
+        """What ``decode`` makes of a row's image file, and its mask if there are masks."""
         (stamp,) = self._stamps[row]
         if self._mpdata_masks is None:
             return self._mpdata_read_file(path, stamp, decode), None
         image, header = self._mpdata_read_file(
-            path, stamp, lambda data: (decode(data), class_ids.header(data))
+            path, stamp, lambda data: (decode(data), class_ids.header(data, self._image_reader))
         )
         path, stamp = self._mpdata_masks[row]
         to_ids = functools.partial(decode_mask, header, self._image_reader.exif)
@@ -379,7 +379,7 @@ class ImageListDataset(BuiltinDataset):
     def _mpdata_finisher(self) -> Finisher:
         """It is not kept, since a dataset that release 0.1 pickled has only these attributes."""
         return Finisher(
-            CHANNELS[self._image_reader.color],
+            self._image_reader,
             self._target_size,
             self._mpdata_crop,
             self._mpdata_augment,

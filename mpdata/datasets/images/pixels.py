@@ -1,9 +1,8 @@
 """From decoded [H, W, C] bytes to cropped, resized and normalised [C, H, W] planes."""
 
-import itertools
+import collections
 import multiprocessing
 import os
-from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
@@ -70,14 +69,19 @@ def resize(pixels: np.ndarray, size: Size, has_alpha: bool) -> np.ndarray:
     return _resize_in_pillow(pixels, size, _is_clear(pixels, has_alpha))
 
 
-def resize_all(images: Iterable[np.ndarray], size: Size, has_alpha: bool) -> Iterator[np.ndarray]:
-    """``resize`` of each. Neighbours of one shape share a call of torch."""
-    runs = itertools.groupby(images, lambda one: (one.shape, _suits_torch(one, has_alpha)))
-    for (shape, suits_torch), run in runs:
-        if suits_torch and shape[:2] != size:
-            yield from _resize_in_torch(list(run), size)
+def resize_all(images: list[np.ndarray], size: Size, has_alpha: bool) -> list[np.ndarray]:
+    """``resize`` of each. Those of one shape share a call of torch."""
+    results, by_shape = list(images), collections.defaultdict(list)
+    for at, pixels in enumerate(images):
+        if pixels.shape[:2] != size and _suits_torch(pixels, has_alpha):
+            by_shape[pixels.shape].append(at)
         else:
-            yield from (resize(pixels, size, has_alpha) for pixels in run)
+            results[at] = resize(pixels, size, has_alpha)
+    for places in by_shape.values():
+        stacked = _resize_in_torch([images[at] for at in places], size)
+        for at, pixels in zip(places, stacked, strict=True):
+            results[at] = pixels
+    return results
 
 
 def _suits_torch(pixels: np.ndarray, has_alpha: bool) -> bool:

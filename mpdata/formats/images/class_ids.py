@@ -41,8 +41,9 @@ class Header(NamedTuple):
         return self.mode in ("1", "L", "P", "F") or self.mode.startswith("I")
 
 
-def header(data: bytes) -> Header:
-    image = _open(data)
+def header(data: bytes, reader: ImageReader | None = None) -> Header:
+    """With a reader, an image that is over its ``max_pixels`` is refused."""
+    image = _open(data) if reader is None else reader.open(data)
     # Pillow decodes all of a PNG to look for metadata after the pixels.
     is_bare = data.startswith(_PNG) and not any(name in data for name in _PNG_METADATA)
     width, height = image.size

@@ -95,7 +95,7 @@ class ImageReader:
         self._check_pixels(width, height)
         orientation, info = 1, {}
         if jpeg.may_have_metadata(data):
-            image = self._open(data)
+            image = self.open(data)
             orientation, info = _orientation(image) if self.exif else 1, image.info
         divisor = jpeg.reduction(height, width, _as_stored(size, orientation))
         layout = "GRAY" if is_grey and self.color == "L" else layout
@@ -132,7 +132,8 @@ class ImageReader:
             image.info.clear()  # or a transform that reads the tag would turn it again
         return image
 
-    def _open(self, data: bytes) -> Image:
+    def open(self, data: bytes) -> Image:
+        """The image with its pixels not yet decoded, unless it has too many."""
         image = choose(IMAGE_DECODERS, data[:HEAD]).open(data)
         self._check_pixels(*image.size)
         return image
@@ -144,12 +145,12 @@ class ImageReader:
         from PIL import Image
 
         def load_with(tiles: list[Any]) -> Any:
-            again: Any = self._open(data)
+            again: Any = self.open(data)
             again.tile = tiles
             again.load()
             return again
 
-        image = self._open(data)
+        image = self.open(data)
         tiles = list(getattr(image, "tile", None) or ())
         if size is not None and image.format in ("JPEG", "MPO"):
             size = _as_stored(size, _orientation(image) if self.exif else 1)

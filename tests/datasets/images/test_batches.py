@@ -17,7 +17,7 @@ from torch.utils.data import ConcatDataset, Subset
 import mpdata
 from mpdata import Augment, ImageListDataset, ReadError
 from mpdata.datasets.images import finishing, pixels
-from mpdata.formats.images import jpeg
+from mpdata.formats.images import class_ids, jpeg
 from tests.formats.images import making
 from tests.helpers import needs_fork
 from tests.whole_batches import assert_whole_batches_match, no_single_items
@@ -290,3 +290,10 @@ def test_a_copy_with_a_new_time_is_still_read_in_whole_batches(rows, tmp_path):
     os.utime(rows[3][0], (1, 1))
     with no_single_items():
         assert torch.equal(next(iter(mpdata.DataLoader(dataset, 12)))["img"], wanted)
+
+
+def test_a_mask_over_max_pixels_is_not_decoded(rows, tmp_path, monkeypatch):
+    dataset = ImageListDataset(rows, masks=tmp_path / "masks", max_pixels=900, check_files=False)
+    monkeypatch.setattr(class_ids, "decode", lambda *_: pytest.fail("The mask was decoded."))
+    with pytest.raises(ReadError, match=r"Item 0: .*0\.jpg: .*over max_pixels"):
+        next(iter(mpdata.DataLoader(dataset, 4)))
