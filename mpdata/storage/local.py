@@ -46,12 +46,15 @@ class LocalStore(Store):
             yield unreadable(folder, error)
             return
         for entry in entries:
-            # is_dir() needs no system call, but raises for a link to itself.
-            is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
-            if is_folder and not is_hidden(entry.name):
-                yield from self.list(entry.path, (*above, real))
-            else:
+            # is_file() needs no system call, but would raise in following a link to itself.
+            if (
+                entry.is_file(follow_symlinks=False)
+                or is_hidden(entry.name)
+                or not os.path.isdir(entry)
+            ):
                 yield entry.path
+            else:
+                yield from self.list(entry.path, (*above, real))
 
     def stat(self, path: str) -> tuple[int, int]:
         return _size_and_version(path, os.stat(path))

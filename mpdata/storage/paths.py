@@ -144,12 +144,9 @@ def natural_order(text: str) -> tuple[list[int | str], str]:
 def naturally_sorted(texts: Iterable[str]) -> list[str]:
     """The texts in ``natural_order``. All keys are made at once, by padding numbers with zeros."""
     texts = sorted(texts)  # This decides between 1 and 01.
-    start = len(os.path.commonprefix(texts[:1] + texts[-1:]).rstrip(string.digits))  # noqa: RUF071
-    data = (
-        "\0".join([text[start:] for text in texts])
-        .encode("utf-8", "surrogatepass")
-        .translate(RANKS)
-    )
+    shared = os.path.commonprefix(texts[:1] + texts[-1:]).rstrip(string.digits)  # noqa: RUF071
+    tails = "\0".join(texts).replace("\0" + shared, "\0")[len(shared) :]
+    data = tails.encode("utf-8", "surrogatepass").translate(RANKS)
     ranks = np.frombuffer(data, np.uint8)
     is_digit = (ranks > 0) & (ranks <= 10)
     starts, stops = np.flatnonzero(np.diff(is_digit, prepend=False, append=False)).reshape(-1, 2).T

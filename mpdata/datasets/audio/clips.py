@@ -233,11 +233,11 @@ def find_clips(
         table, errors = indexer.read_table(paths := list(dict.fromkeys(paths)), how)
         position = {path: at for at, path in enumerate(paths)}
         table = table.take(np.array([position[path] for path in entries.paths]))
-    owners = np.repeat(np.arange(len(listed)), table.counts).tolist()  # The entry of each clip.
-    signals = Signals(table.columns[:FIELDS]) if owners else Signals.of([])
+    owners = np.repeat(np.arange(len(listed)), table.counts)  # The entry of each clip.
+    signals = Signals(table.columns[:FIELDS]) if len(owners) else Signals.of([])
     clips = Clips(
         signals,
-        [listed[at] for at in owners],
+        listed if (table.counts == 1).all() else [listed[at] for at in owners.tolist()],
         np.zeros(len(owners), np.int64),
         signals.columns["samples"].astype(np.int64),
         table.columns[FIELDS] if table.columns[FIELDS:] else np.zeros(len(owners)),
@@ -246,7 +246,7 @@ def find_clips(
     for row in [] if allow_empty else np.flatnonzero(clips.samples == 0).tolist():
         sentence = f"{clips[row].name} holds no samples{clips.entries[row].where}"
         faults.setdefault(row, (sentence, Problem(signals[row].name, NO_SAMPLES)))
-    bad = {(owners[row], row): fault for row, fault in faults.items()}
+    bad = {(owners.item(row), row): fault for row, fault in faults.items()}
     for at in np.flatnonzero(table.counts == 0).tolist():
         error = errors[path := entries.paths[at]]
         bad[at, 0] = f"{error}{listed[at].where}", Problem(path, error.reason)
