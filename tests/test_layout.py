@@ -64,7 +64,7 @@ def test_only_storage_touches_the_file_system_for_users_data():
     example = re.compile(r"^ +(>>>|\.\.\.) .*", re.M)  # A docstring's example makes its own files.
     code = {path: example.sub("", path.read_text(encoding="utf-8")) for path in paths}
     found = [path.name for path in paths if touches.search(code[path])]
-    assert found == ["indexing.py"]  # The index cache is mpdata's own file, and always local.
+    assert found == ["index_cache.py"]  # The cache is mpdata's own file, and always local.
 
 
 def test_the_architecture_page_names_only_what_exists():

@@ -6,7 +6,7 @@ With an object for each file, making and collecting those would take longer than
 import functools
 import itertools
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,13 +30,13 @@ class HeaderTable:
     def __init__(self, per_file: Iterable[np.ndarray], columns: Iterable[np.ndarray]) -> None:
         self._per_file, self.columns = list(per_file), list(columns)
         self.names, self.stamps, self.fingerprints, self.counts = self._per_file
+        self._ends = np.cumsum(self.counts)
 
     @classmethod
-    def of(cls, files: Iterable[Indexed] = ()) -> "HeaderTable":
-        files = list(files)
-        *facts, rows = ([file[at] for file in files] for at in range(4))
-        columns = as_columns(list(itertools.chain.from_iterable(rows)))
-        return cls(map(as_column, [*facts, [*map(len, rows)]]), columns)
+    def of(cls, files: Sequence[Indexed] = ()) -> "HeaderTable":
+        facts = as_columns([(name, stamp, mark, len(rows)) for name, stamp, mark, rows in files])
+        columns = as_columns([row for file in files for row in file[3]])
+        return cls(facts or [as_column([])] * 4, columns)
 
     def __add__(self, other: "HeaderTable") -> "HeaderTable":
         if not len(other.names):
@@ -50,7 +50,7 @@ class HeaderTable:
         if np.array_equal(files, np.arange(len(self.names))):
             return self
         counts = self.counts[files]
-        shifts = np.cumsum(self.counts)[files] - np.cumsum(counts)
+        shifts = self._ends[files] - np.cumsum(counts)
         rows = np.arange(counts.sum()) + np.repeat(shifts, counts)
         return HeaderTable((c[files] for c in self._per_file), (c[rows] for c in self.columns))
 
@@ -68,20 +68,27 @@ class HeaderTable:
     def get(self, name: str) -> Indexed | None:
         if (at := self._positions.get(name)) is None:
             return None
-        return name, self.stamps.item(at), self.fingerprints.item(at), self.rows[at]
+        end = self._ends.item(at)
+        rows = map(self._row, range(end - self.counts.item(at), end))
+        return name, self.stamps.item(at), self.fingerprints.item(at), list(rows)
 
-    @functools.cached_property
-    def rows(self) -> list[list[Row]]:
-        """The rows of each file."""
+    def rows(self) -> Iterator[list[Row]]:
+        """The rows of each file in turn."""
         rows = zip(*(column.tolist() for column in self.columns), strict=True)
-        return [list(itertools.islice(rows, count)) for count in self.counts.tolist()]
+        return (list(itertools.islice(rows, count)) for count in self.counts.tolist())
+
+    def _row(self, at: int) -> Row:
+        return tuple([column.item(at) for column in self.columns])
 
     @functools.cached_property
     def _positions(self) -> dict[str, int]:
         return dict(zip(self.names.tolist(), itertools.count()))
 
     def save(self, path: str) -> None:
-        """Format 2 is a ``Records`` with a row for each column: how it is stored, and its bytes."""
+        """Format 2 is a ``Records`` with a row for each column: how it is stored, and its bytes.
+
+        A column that repeats the names, or one text throughout, is not written out.
+        """
         names, count = self.names.tolist(), self.counts.sum()
 
         def stored(column: np.ndarray) -> tuple[str, bytes]:
@@ -113,7 +120,8 @@ class HeaderTable:
     @classmethod
     def load_format_1(cls, path: str, as_row: Callable[..., Row]) -> "HeaderTable":
         """Release 0.1 saved each file's name, its stamp, and its rows as JSON."""
-        return cls.of(
+        files = (
             (name, stamp, UNMARKED, [as_row(*values) for values in json.loads(rows)])
             for name, stamp, rows in Records.load(path)
         )
+        return cls.of(list(files))

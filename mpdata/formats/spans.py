@@ -39,7 +39,7 @@ def places_of(signals: Signals) -> list[bytes]:
     padded = {name: name.ljust(4).encode() for name in set(stored)}
     fields = [column[name] for name in ("stamp", "offset", "samples", "channels", "interleaved")]
     types = np.array([*map(padded.get, stored)], "S4")
-    packed = np.rec.fromarrays([*fields, column["rate"], types], PLACES)  # type: ignore[call-overload]
+    packed = np.rec.fromarrays([*fields, column["rate"], types], PLACES)
     paths = os.fsencode("\0".join(column["path"].tolist())).split(b"\0")
     places = list(map(operator.add, packed.view(f"V{PLACE.size}", np.ndarray).tolist(), paths))
     for row in np.flatnonzero((types == b"    ") | (column["stream"] != AT_OFFSET)).tolist():

@@ -154,10 +154,8 @@ def naturally_sorted(texts: Iterable[str]) -> list[str]:
     if widest > MOST_DIGITS or data.count(0) != len(texts) - 1:
         return sorted(texts, key=natural_order)
     runs = np.empty(2 * len(starts) + 1, np.int64)  # Of the text's bytes and of padding, in turn.
-    runs[0::2], runs[1::2] = (
-        np.diff(starts, prepend=0, append=len(ranks)),
-        widest - (stops - starts),
-    )
+    runs[0::2] = np.diff(starts, prepend=0, append=len(ranks))
+    runs[1::2] = widest - (stops - starts)
     is_text = np.repeat(np.arange(len(runs)) % 2 == 0, runs)
     padded = np.ones(len(is_text), np.uint8)
     padded[is_text] = ranks

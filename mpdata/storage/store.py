@@ -4,7 +4,7 @@ import contextlib
 import fnmatch
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, Protocol, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ CUT_SHORT = "the file ends before its data does"
 SIZE_STEP, VERSIONS, STAMP_MASK = 0x9E3779B97F4A7C15, 2**32 - 5, 2**63 - 1
 EXCERPT_HEAD, EXCERPT_PART = 4100, 512  # Apple's WAV headers fill 4096 bytes.
 
+Whole = TypeVar("Whole", int, np.ndarray)  # An array must be of uint64.
 # A file's stamp and size, its first bytes, and a part from its middle and one from its end.
 Excerpt = tuple[int, int, bytes, bytes]
 # An offset in a file, and the contiguous array to fill with the bytes that lie there.
@@ -156,7 +157,7 @@ class Store(Protocol):
 STORES: Registry[Store] = Registry(__package__)
 
 
-def stamp_of(size: int, version: int) -> int:
+def stamp_of(size: Whole, version: Whole) -> Whole:
     """Pickled datasets and index caches hold these numbers, so the formula must not change."""
     return (size * SIZE_STEP + version % VERSIONS) & STAMP_MASK
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from mpdata.datasets.audio.entries import UNLISTED, Entries, Entry
 from mpdata.datasets.header_table import Row
-from mpdata.datasets.indexing import Indexer, Probe
+from mpdata.datasets.index_cache import Probe
+from mpdata.datasets.indexing import Indexer
 from mpdata.errors import (
     IN_MEMORY,
     ArgumentError,

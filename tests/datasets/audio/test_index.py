@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mpdata import AudioChunkDataset, MpdataError, ReadError, RecordError
-from mpdata.datasets.indexing import Probe
+from mpdata.datasets.index_cache import Probe
 from tests.datasets.audio.test_dataset import HOP, write, write_mel
 from tests.formats.audio.test_libsndfile import TOLERANCE
 from tests.helpers import QUICK
@@ -150,3 +150,12 @@ def test_every_public_file_equals_soundfile_or_is_refused_by_name(real_data):
             audio = AudioChunkDataset(path, channels="all", output="numpy")[0]["audio"]
             assert audio.shape == truth.shape
             assert abs(audio - truth).max() <= TOLERANCE.get(soundfile.info(path).subtype, 0)
+
+
+def test_a_remote_file_that_needs_a_decoder_is_indexed_once(tmp_path, probed):
+    files = pytest.importorskip("fsspec").filesystem("memory")
+    write(tmp_path / "a.flac", 100)
+    files.pipe(url := f"memory://{tmp_path.name}/a.flac", (tmp_path / "a.flac").read_bytes())
+    lengths = [AudioChunkDataset(url, cache=tmp_path / "cache")[0]["length"] for _ in range(2)]
+    files.rm(url)
+    assert (lengths, probed) == ([100, 100], ["a.flac"])
