@@ -146,7 +146,8 @@ def _unparsed_finding(path: str, problem: Problem) -> Finding:
     elif problem.is_syntax and not reason.startswith("Missing parentheses"):  # that is Python 2
         message += f" Its syntax may be newer than {python}, which runs mpdata."
         fix = "Run mpdata with the Python that runs this code, or repair it, or leave it out."
-    severity = WARNING if problem.cell else ERROR  # a notebook still runs without its scratch cells
+    # A notebook still runs without its scratch cells, and a newer Python may run the file.
+    severity = WARNING if problem.cell or problem.looks_newer else ERROR
     return Finding("MP100", severity, path, message, fix, path, problem.line, problem.cell)
 
 

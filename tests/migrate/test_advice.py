@@ -60,6 +60,14 @@ class Rows(IterableDataset):
     def __iter__(self):
         return iter([10, 11, 12, 13])
 """ + MAIN.format(data="Rows()", before="", more="")
+RANDOM_STREAM = """
+class Rows(IterableDataset):
+    def __init__(self):
+        self.rng = np.random.default_rng(0)
+    def __iter__(self):
+        for _ in range(2):
+            yield self.rng.integers(2**62)
+""" + MAIN.format(data="Rows()", before="", more="")
 SHARE = """info = torch.utils.data.get_worker_info()
         return itertools.islice([10, 11, 12, 13], info.id, None, info.num_workers)"""
 # The code, words of its fix, the faulty program, and the replacements that follow those words.
@@ -127,6 +135,12 @@ ADVICE = [
     ),
     ("MP108", "reseed=True", RANDOM, {**SWITCH, "=method": "=method, reseed=True"}),
     ("MP108", "the global generators", RANDOM, {"self.rng.integers": "np.random.randint"}),
+    (
+        "MP108",
+        "If they should differ, draw from the global generators",
+        RANDOM_STREAM,
+        {"self.rng.integers": "np.random.randint"},
+    ),
     ("MP109", "itertools.islice(rows, info.id", STREAM, {"return iter([10, 11, 12, 13])": SHARE}),
     (
         "MP110",

@@ -1,5 +1,7 @@
 """An error needs proof, and a fault is found by whichever route the source shows it."""
 
+import sys
+
 import pytest
 
 from mpdata.migrate.analysis import flow
@@ -98,7 +100,8 @@ CASES = {
     "handle_without_workers": dataset("self.f = open(path)  # MP101??", after=load("Rows(1)", 0)),
     "lambda_for_another_loader": KEEPS + load("Rows(abs)") + load("Rows(lambda: 1)", 0),
     "lambda_in_a_script_without_workers": files(
-        rows=KEEPS, demo="from rows import Rows\n" + load("Rows(lambda: 1).shuffle()", 0)
+        rows=KEEPS,
+        demo="from rows import Rows\n" + load("Rows(lambda: 1).shuffle()", 0)[:-1] + "  # MP104??",
     ),
     "lambda_of_another_instance": PASSES + dataset("self.f = Step(abs)", after="Step(lambda: 1)"),
     "lambda_of_a_sibling": PASSES
@@ -147,7 +150,27 @@ CASES = {
     "stand_in_for_a_missing_library": "class Missing:\n    def __init__(self):\n"
     "        self.error = ImportError()\n    def __getattr__(self, name):\n"
     "        raise self.error\n" + dataset("self.library = Missing()"),
+    "writer_that_a_method_starts": "class Writer:\n    def __init__(self):\n"
+    "        self.lock = threading.Lock()  # MP112??\n"
+    + dataset(more="def record(self):\n    self.writer = Writer()"),
+    "made_beside_a_loader_without_workers": dataset("self.lock = threading.Lock()  # MP112??")
+    + "def make():\n    return Rows(1)\n"
+    + load("registry()", 0),
+    "opener_that_is_overridden": dataset(
+        head="class Base:", more="def load(self):\n    self.f = open('a')"
+    )
+    + "class Mine(Base, Dataset):\n    def load(self): pass\n"
+    + load("Mine(1)"),
+    "generator_of_a_stream": stream("while True: yield self.rng.random()").replace(
+        "self.rows = rows", "self.rng = random.Random(0)  # MP108??"
+    ),
+    "indented_cell": {"a.ipynb": '{"cells": [{"cell_type": "code", "source": " a = 1\\n b = 2"}]}'},
+    "newer_syntax": {"a.py": "def f[T](x: T): pass" + "  # MP100?" * (sys.version_info < (3, 12))},
     # Tests
+    "fixture_for_a_librarys_loader": files(
+        rows=KEEPS + "def batches(rows, n):\n    return DataLoader(rows, num_workers=n)",
+        test_a="import rows\ndef test_a(): rows.batches(rows.Rows(lambda: 1), n=0)  # num_workers",
+    ),
     "lambda_from_a_test": files(
         rows=KEEPS, test_a="import rows\ndef test_a(): rows.Rows(lambda: 1)"
     ),

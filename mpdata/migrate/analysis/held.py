@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from mpdata.migrate.analysis import classes, flow, names, nodes, openers
 from mpdata.migrate.analysis.flow import AttributeValue
-from mpdata.migrate.analysis.inventory import Inventory, WorkerClass
+from mpdata.migrate.analysis.inventory import Inventory
 from mpdata.migrate.analysis.names import Binding
+from mpdata.migrate.analysis.worker_class import WorkerClass
 from mpdata.process.kinds import HandleKind
 
 PER_PROCESS = {"getpid", "get_worker_info", "current_process", "register_at_fork"}

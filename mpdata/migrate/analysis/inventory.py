@@ -9,7 +9,8 @@ from mpdata.migrate.analysis import calls, classes, flow, names, nodes
 from mpdata.migrate.analysis.loaders import Loader, as_loader
 from mpdata.migrate.analysis.project import Project
 from mpdata.migrate.analysis.sources import Source
-from mpdata.report.findings import ERROR, NOTE, WARNING
+from mpdata.migrate.analysis.worker_class import WorkerClass
+from mpdata.report.findings import NOTE
 
 _DATASET = re.compile(r"Dataset|DataSet|DataPipe|ImageFolder|torchvision\.datasets\.")
 _OTHER_BASE = re.compile(r"(?i)dict|list|tuple|mapping|module|sequential|enum|sampler|loader")
@@ -20,50 +21,6 @@ _DATASET_HINTS = (
 )
 _HANDLE_HINTS = r"h5py|lmdb|zipfile|tarfile|SoundFile|VideoCapture|np\.load|self\.\w+ = open\("
 _INDEX = re.compile(r"(i|ix|.*(idx|ind|index)|item)$")
-
-
-@dataclasses.dataclass
-class WorkerClass:
-    """A class whose instances go to workers. ``dataset`` is itself, or the class that holds it."""
-
-    cls: ast.ClassDef
-    dataset: ast.ClassDef
-    is_sure: bool  # False if it only looks like a dataset
-    is_protected: bool  # by mpdata's loader, its base classes or worker_safe
-    loaders: list[Loader]
-    # These three describe an object that a dataset holds.
-    made_by: frozenset[ast.AST] = frozenset()  # the calls that make it
-    called_early: frozenset[str] = frozenset()  # its methods that the holder's __init__ calls
-    is_left_behind: bool = False  # whether a holder decides for itself what is pickled
-
-    @property
-    def severity(self) -> str:
-        """That of a fault in the class: a note if it may be no dataset, or it has no workers."""
-        return ERROR if self.is_sure and self.has_workers() else NOTE
-
-    @property
-    def severity_of_risk(self) -> str:
-        """That of a fault which also needs something that the source does not show."""
-        return WARNING if self.severity == ERROR else NOTE
-
-    @property
-    def pickles_itself(self) -> bool:
-        return self.is_left_behind or classes.pickles_itself(self.cls)
-
-    @property
-    def init_code(self) -> list[nodes.Function]:
-        """The functions that have run by the time that the dataset is built."""
-        if not self.called_early:
-            return classes.init_code(self.cls)
-        return classes.init_code(self.cls) + classes.reachable(self.cls, *self.called_early)
-
-    def has_workers(self, least: int = 1) -> bool:
-        """False only if all its known loaders have fewer than ``least`` workers."""
-        counts = [loader.workers for loader in self.loaders]
-        return not counts or any(count is None or count >= least for count in counts)
-
-    def has_init_hook(self) -> bool:
-        return any(nodes.argument(loader.call, "worker_init_fn") for loader in self.loaders)
 
 
 def _is_protected(cls: ast.ClassDef) -> bool:
@@ -155,18 +112,28 @@ class Inventory:
             return bool(classes.instantiated(call))  # What a worker makes is never sent to one.
         lineage = classes.hierarchy(entry.cls)
         if any(f.name == "__init__" and nodes.scope(f) in lineage for f in calls.entered(call)):
-            if made := classes.instantiated(call):
-                if entry.made_by or entry.cls not in classes.hierarchy(made):
-                    return True
-            elif (heir := classes.owner(call)) and heir not in lineage:  # super().__init__(...)
-                return bool(entry.made_by) or entry.cls not in classes.hierarchy(heir)
-        # A dataset that is not followed to a loader is taken to go to those in its own file.
-        nearby = self._loaders_in.get(nodes.source(call)) if classes.instantiated(call) else None
-        loaders = self.loaders_of.get(call) or nearby
+            made = classes.instantiated(call)
+            heir = made or classes.owner(call)  # The call may be super().__init__(...).
+            is_other = heir and (entry.made_by or entry.cls not in classes.hierarchy(heir))
+            if is_other and (made or heir not in lineage):
+                return True
+        loaders = self.loaders_of.get(call) or self._loaders_near(call)
         if loaders and all(loader.workers == 0 for loader in loaders):
             return entry.has_workers()
         is_fixture = nodes.source(call).is_test and not nodes.source(entry.cls).is_test
-        return is_fixture and call not in self.loaders_of
+        own = [x for x in self.loaders_of.get(call, []) if nodes.source(x.call).is_test]
+        return is_fixture and not own
+
+    def _loaders_near(self, call: ast.Call) -> list[Loader]:
+        """An object that is not followed to a loader is taken to go to those in its own file."""
+        return self._loaders_in.get(nodes.source(call), []) if classes.instantiated(call) else []
+
+    def _idle_loaders(self, cls: ast.ClassDef) -> list[Loader]:
+        """The loaders near each call that makes an instance, if none of them has workers."""
+        found = [call for init in classes.resolve(cls, "__init__") for call in calls.callers(init)]
+        near = [self._loaders_near(call) for call in found if classes.instantiated(call) is cls]
+        loaders = [loader for group in near for loader in group]
+        return loaders if all(near) and all(loader.workers == 0 for loader in loaders) else []
 
     def _datasets(self) -> Iterator[WorkerClass]:
         made: dict[ast.ClassDef, list[ast.Call]] = {}
@@ -187,7 +154,7 @@ class Inventory:
             is_safe = _is_protected(cls) or cls in self._made_safe
             is_safe |= bool(makers) and all(map(self.is_safe, makers))
             loaders = [loader for call in makers for loader in self.loaders_of.get(call, [])]
-            yield WorkerClass(cls, cls, is_sure, is_safe, loaders)
+            yield WorkerClass(cls, cls, is_sure, is_safe, loaders or self._idle_loaders(cls))
 
     def _is_dataset(self, cls: ast.ClassDef) -> bool | None:
         """True if it is a dataset, False if it may be one, and None if it is not."""
@@ -229,12 +196,14 @@ class Inventory:
     def _parts(self, entry: WorkerClass) -> Iterator[WorkerClass]:
         """The objects in the attributes, if the source of their classes is available."""
         places: dict[ast.ClassDef, dict[ast.AST, set[str]]] = {}
+        built: set[ast.ClassDef] = set()  # Any other is there only if some method is called.
         init_code = entry.init_code
         per_item = classes.per_item_code(entry.cls)
         for attribute, binding, (node, steps, *_) in self.held(entry):
             maker = getattr(node, "func", None) or getattr(node, "annotation", None)
             part = names.definition(maker) if maker and not steps else None
             if isinstance(part, ast.ClassDef) and nodes.scope(binding.target) not in per_item:
+                built |= {part} if nodes.scope(binding.target) in init_code else set()
                 places.setdefault(part, {}).setdefault(node, set()).add(attribute)
         for part, makers in places.items():
             uses = [
@@ -243,6 +212,7 @@ class Inventory:
             yield dataclasses.replace(
                 entry,
                 cls=part,
+                is_sure=part in built,
                 is_protected=entry.is_protected or _is_protected(part),
                 made_by=frozenset(maker for maker in makers if isinstance(maker, ast.Call)),
                 called_early=frozenset(_member(u) for u in uses if nodes.scope(u) in init_code),

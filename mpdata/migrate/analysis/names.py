@@ -200,7 +200,7 @@ def _follow(found: list[Binding], rest: list[str], depth: int) -> nodes.Definiti
             value = nodes.scope(nodes.scope(value)) if value.arg == "cls" else value
         if isinstance(value, ast.arg) and value.arg == "self" and len(rest) == 1:
             cls = nodes.scope(nodes.scope(value))  # A method may be overridden, so it is left out.
-            inner = (one for one in getattr(cls, "body", []) if isinstance(one, ast.ClassDef))
+            inner = (one for one in ast.iter_child_nodes(cls) if isinstance(one, ast.ClassDef))
             return next((one for one in inner if one.name == rest[0]), None)
         if isinstance(value, nodes.Definition) and not rest:
             return value

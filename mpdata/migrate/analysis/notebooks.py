@@ -29,10 +29,16 @@ def code_cells(text: str) -> dict[int, str]:
     except (KeyError, TypeError, AttributeError):
         raise ValueError("it is not a notebook of format 4") from None
     return {
-        number: code
+        number: _dedented(code)
         for number, code in cells.items()
         if not code.lstrip().startswith("%%") or _PYTHON_CELL.match(code)
     }
+
+
+def _dedented(code: str) -> str:
+    """IPython takes the first line's indent off every line."""
+    indent = re.match(r"(?:[ \t]*\r?\n)*([ \t]+)\S", code)
+    return re.sub(f"(?m)^{indent[1]}", "", code) if indent else code
 
 
 def mask(code: str, line: int) -> str:

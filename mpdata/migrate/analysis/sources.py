@@ -22,6 +22,7 @@ _SHARED = ("ctx", "op", "ops")  # These fields hold objects that all trees share
 _BACKPORT = re.compile(rb"(coding[:=][ \t]*)future[-_]\w+")
 # Old torch code passes async=True, which is a syntax error since Python 3.7.
 _OLD_ASYNC = re.compile(r"\basync(?=\s*=[^=])")
+_NEWER = re.compile(r"\s*((async )?def \w+\[|class \w+\[|type \w+(\[.*\])? *=|except\*)")
 _TEST_NAME = re.compile(r"test_.*|.*_tests?|conftest")
 _TEST_LIBRARY = re.compile(r"(?m)^(import|from) (unittest|pytest)\b")
 _IGNORE = re.compile(r"#\s*mpdata:\s*ignore(?:\[([^\]]*)\])?")
@@ -48,6 +49,7 @@ class Problem(NamedTuple):
     reason: str
     is_syntax: bool = False
     uses_old_async: bool = False  # such code is still checked, but not rewritten
+    looks_newer: bool = False  # whether the line has a form that Python gained after 3.10
 
 
 class Source:
@@ -102,7 +104,9 @@ class Source:
                 if is_syntax and _OLD_ASYNC.search(cell.code):
                     with contextlib.suppress(*_PARSE_ERRORS):
                         tree = parse(_OLD_ASYNC.sub("asyn_", cell.code))
-                self.problems.append(Problem(cell.number, line, reason, is_syntax, bool(tree)))
+                is_newer = bool(_NEWER.match(getattr(error, "text", None) or ""))
+                problem = Problem(cell.number, line, reason, is_syntax, bool(tree), is_newer)
+                self.problems.append(problem)
             if tree is None:
                 self.cells.remove(cell)
                 continue

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, cast
 
 from mpdata.migrate.analysis import names, nodes
 from mpdata.migrate.analysis.loaders import Loader
+from mpdata.migrate.analysis.worker_class import WorkerClass
 from mpdata.migrate.rewrite import edits
 from mpdata.migrate.rewrite.edits import Edit
 
@@ -20,6 +21,14 @@ def advice(other_fix: str, loaders: Sequence[Loader]) -> str:
     if all(loader.is_torch or loader.is_mpdata for loader in loaders):
         return f"Change one line to `{IMPORT}`, or {other_fix}."
     return f"{other_fix[0].upper()}{other_fix[1:]}."
+
+
+def for_dataset(entry: WorkerClass, is_own: bool, by_hand: str) -> tuple[str, list[Edit]]:
+    """The fix for code that pickle cannot send. A library's dataset cannot be decorated."""
+    if not is_own:
+        return advice(by_hand, entry.loaders), use_mpdata_loader(entry.loaders)
+    repair = edits.make_worker_safe(entry.dataset) if entry.is_sure else []
+    return advice(f"put @mpdata.worker_safe on {entry.dataset.name}", entry.loaders), repair
 
 
 def use_mpdata_loader(loaders: Sequence[Loader]) -> list[Edit]:

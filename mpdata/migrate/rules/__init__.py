@@ -6,7 +6,8 @@ import pkgutil
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from mpdata.migrate.analysis.inventory import Inventory, WorkerClass
+from mpdata.migrate.analysis.inventory import Inventory
+from mpdata.migrate.analysis.worker_class import WorkerClass
 from mpdata.migrate.rewrite.edits import Edit
 from mpdata.report.findings import ERROR, NOTE, WARNING
 

@@ -34,7 +34,8 @@ def find(inventory: Inventory) -> Iterator[Violation]:
 
 def _outlives_an_item(cls: ast.ClassDef, attribute: str, method: ast.AST) -> bool:
     if method not in classes.worker_code(cls):
-        return "worker_init" not in nodes.source(cls).code
+        is_overridden = method not in classes.resolve(cls, nodes.defined_name(method))
+        return not is_overridden and "worker_init" not in nodes.source(cls).code
     for store in (binding.target for binding in classes.attributes(cls)[attribute]):
         if (method := nodes.scope(store)) in classes.init_code(cls):
             continue

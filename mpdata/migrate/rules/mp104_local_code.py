@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from mpdata.migrate.analysis import flow, nodes
-from mpdata.migrate.rewrite import edits, switching
+from mpdata.migrate.rewrite import switching
 from mpdata.migrate.rules import ERROR, NOTE, WARNING, Edit, Inventory, Violation
 
 _MOVE = "move it to the top of a module"
@@ -15,15 +15,9 @@ def find(inventory: Inventory) -> Iterator[Violation]:
         only_forks = entry.loaders and all(loader.forks for loader in entry.loaders)
         if only_forks or entry.is_protected or entry.pickles_itself:
             continue
-        fix, repair = (
-            switching.advice(_MOVE, entry.loaders),
-            switching.use_mpdata_loader(entry.loaders),
+        fix, repair = switching.for_dataset(
+            entry, entry.dataset in inventory.dataset_classes, _MOVE
         )
-        if entry.dataset in inventory.dataset_classes:
-            fix = switching.advice(
-                f"put @mpdata.worker_safe on {entry.dataset.name}", entry.loaders
-            )
-            repair = edits.make_worker_safe(entry.dataset) * entry.is_sure
         if _is_local(entry.cls) and any(loader.pickles for loader in entry.loaders):
             yield _report(entry.cls, entry.cls.name, entry.severity, fix, repair)
         for attribute, binding, (node, steps, *_) in inventory.held(entry):

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from mpdata.migrate.analysis import classes, flow, nodes
 from mpdata.migrate.analysis.sources import Source
-from mpdata.migrate.rewrite import edits, switching
-from mpdata.migrate.rules import ERROR, WARNING, Edit, Inventory, Violation
+from mpdata.migrate.rewrite import switching
+from mpdata.migrate.rules import ERROR, NOTE, WARNING, Edit, Inventory, Violation, WorkerClass
 
 _MOVE = "move it to a module"
 
@@ -16,38 +16,34 @@ def find(inventory: Inventory) -> Iterator[Violation]:
     for entry in inventory.worker_classes:
         if entry.is_protected or not entry.is_sure:
             continue
-        source = nodes.source(entry.dataset)
-        if entry.loaders:
-            severity = ERROR if any(loader.pickles for loader in entry.loaders) else None
-        elif any("torchreid" in name for name in classes.base_names(entry.dataset)):
-            # torchreid builds the loaders, with four workers unless it is told otherwise.
-            severity = None if re.search(r"workers\s*=\s*0", source.code) else ERROR
-        else:
-            severity = WARNING if _has_other_workers(inventory, source) else None
-        if severity is None:
-            continue
-        fix, repair = (
-            switching.advice(_MOVE, entry.loaders),
-            switching.use_mpdata_loader(entry.loaders),
+        fix, repair = switching.for_dataset(
+            entry, entry.dataset in inventory.dataset_classes, _MOVE
         )
-        if entry.dataset in inventory.dataset_classes:
-            fix = f"Put @mpdata.worker_safe on {entry.dataset.name}, or move the code to a module."
-            if entry.loaders:
-                fix = switching.advice(
-                    f"put @mpdata.worker_safe on {entry.dataset.name}", entry.loaders
-                )
-            repair = edits.make_worker_safe(entry.dataset)
+        if repair and not entry.loaders:  # A library makes the loaders, so there is no import.
+            fix = f"Put @mpdata.worker_safe on {entry.dataset.name}, or {_MOVE}."
         held = [origin.node for _, _, origin in inventory.held(entry) if not origin.steps]
         for node in [entry.cls, *(node for node in held if isinstance(node, nodes.Function))]:
-            yield from _check_place(node, severity, fix, repair)
+            if _is_in_main(node) and (severity := _severity(inventory, entry, nodes.source(node))):
+                yield _report(node, severity, fix, repair)
     sent = [(value, [loader]) for loader, _, value in inventory.callbacks()]
     for call in inventory.library_datasets:
         loaders = [] if inventory.is_safe(call) else inventory.loaders_of.get(call, [])
         sent += [(value, loaders) for value in flow.values(*nodes.arguments(call))]
     for value, loaders in sent:
-        if any(loader.pickles for loader in loaders):
+        node, pickling = classes.instantiated(value) or value, [x for x in loaders if x.pickles]
+        if pickling and _is_in_main(node):
             fix, repair = switching.advice(_MOVE, loaders), switching.use_mpdata_loader(loaders)
-            yield from _check_place(classes.instantiated(value) or value, ERROR, fix, repair)
+            is_proven = any(loader.is_explicit for loader in pickling)
+            yield _report(node, ERROR if is_proven else NOTE, fix, repair)
+
+
+def _severity(inventory: Inventory, entry: WorkerClass, source: Source) -> str | None:
+    if entry.loaders:
+        return ERROR if any(loader.pickles for loader in entry.loaders) else None
+    if any("torchreid" in name for name in classes.base_names(entry.dataset)):
+        # torchreid builds the loaders, with four workers unless it is told otherwise.
+        return None if re.search(r"workers\s*=\s*0", source.code) else ERROR
+    return WARNING if _has_other_workers(inventory, source) else None
 
 
 def _has_other_workers(inventory: Inventory, source: Source) -> bool:
@@ -63,10 +59,13 @@ def _has_other_workers(inventory: Inventory, source: Source) -> bool:
     return asked > len(known)
 
 
-def _check_place(node: ast.AST, level: str, fix: str, repair: list[Edit]) -> Iterator[Violation]:
-    if isinstance(node, nodes.Definition) and nodes.is_top_level(node):
-        in_notebook = nodes.source(node).is_notebook
-        if in_notebook or nodes.is_guarded(node):
-            place = "in a notebook" if in_notebook else "under the main guard"
-            message = f"{node.name} is defined {place}, where spawned workers cannot find it."
-            yield Violation("MP105", level, node, node.name, message, fix, repair)
+def _is_in_main(node: ast.AST) -> bool:
+    is_global = isinstance(node, nodes.Definition) and nodes.is_top_level(node)
+    return is_global and (nodes.source(node).is_notebook or nodes.is_guarded(node))
+
+
+def _report(node: ast.AST, severity: str, fix: str, repair: list[Edit]) -> Violation:
+    name = nodes.defined_name(node)
+    place = "in a notebook" if nodes.source(node).is_notebook else "under the main guard"
+    message = f"{name} is defined {place}, where spawned workers cannot find it."
+    return Violation("MP105", severity, node, name, message, fix, repair)

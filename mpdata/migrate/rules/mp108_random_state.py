@@ -15,6 +15,7 @@ _FIX = (
     "Load with mpdata.DataLoader(..., reseed=True), or draw from the global generators, "
     "which torch seeds in each worker."
 )
+_FIX_STREAM = "If they should differ, draw from the global generators."  # reseed spares streams
 
 
 def find(inventory: Inventory) -> Iterator[Violation]:
@@ -34,8 +35,14 @@ def find(inventory: Inventory) -> Iterator[Violation]:
             where = f"{cls.name}.{attribute}"
             message = f"Each worker gets a copy of {where}, and draws the same numbers from it."
             is_sure = seeders <= set(classes.init_code(cls)) and not entry.has_init_hook()
-            severity = entry.severity if is_sure else NOTE
-            yield Violation("MP108", severity, call, where, message, _FIX)
+            # A stream may want equal draws, to shuffle alike before it takes its share.
+            is_stream = classes.methods(entry.dataset).keys() & {"__iter__", "__getitem__"} == {
+                "__iter__"
+            }
+            severity = entry.severity if is_sure and not is_stream else NOTE
+            yield Violation(
+                "MP108", severity, call, where, message, _FIX_STREAM if is_stream else _FIX
+            )
 
 
 def _reseeds(loader: Loader) -> bool:

@@ -118,7 +118,7 @@ def _choices(device: ast.AST | None, reaches: Filter, depth: int = 0) -> Iterato
             yield None
         elif names.qualified_call(node) == "torch.device" and isinstance(node, ast.Call):
             yield from _choices(node.args[0], reaches, depth + 1) if node.args and depth < 3 else []
-        elif isinstance(node, ast.JoinedStr):
+        elif isinstance(node, ast.JoinedStr) and node.values:
             yield bool(_DEVICE.fullmatch(str(getattr(node.values[0], "value", "")))) or None
         elif isinstance(node, ast.Constant):
             is_fallback = isinstance(outer, ast.IfExp) and node is outer.orelse
