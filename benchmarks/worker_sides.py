@@ -3,6 +3,7 @@
 Only the sides that use mpdata import it.
 """
 
+import gc
 import os
 import time
 import zlib
@@ -70,6 +71,8 @@ class Memory:
             self.dataset = Reader(list(rows))
 
     def __call__(self, method: str) -> dict[str, Any]:
+        # Otherwise a full collection may be due in the workers, and touch every inherited page.
+        gc.collect()
         counts = [1] * WORKERS  # torch deals these out, one to each worker
         loader = DataLoader(
             self.dataset,
