@@ -16,7 +16,6 @@ from mpdata.report.scan.result import ScanReport
 UNFINISHED = {
     *("AudioChunkDataset", "AudioChunkDataset.from_folder", "AudioChunkDataset.read"),
     *("AudioChunkDataset.set_chunk_length", "mu_law_decode", "mu_law_encode", "pad_collate"),
-    *("check", "CheckReport", "CheckReport.ok"),
 }
 # Only Lightning and Accelerate read these, and the reference leaves them out.
 FOR_TRAINERS = {"EpochSampler.sampler", "EpochSampler.drop_last"}

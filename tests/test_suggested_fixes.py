@@ -205,6 +205,16 @@ def test_the_fixes_for_a_finding_leave_none(code, method, faulty, fixes):
             assert len(load(fixed(), method, workers=1)) == 40, words
 
 
+@pytest.mark.parametrize("code", ["MP201", "MP202", "MP204"])
+def test_mpdatas_loader_cures_what_pickle_refuses(code):
+    with open(__file__, "rb") as file:
+        held = {"MP201": file, "MP202": lambda: 0, "MP204": broken.DotDict(a=1)}[code]
+        data = Plain(own_lock, 2, held=held)
+        assert "Use mpdata.DataLoader" in advice(data, code, PICKLING)
+        options = {"num_workers": 1, "multiprocessing_context": PICKLING}
+        assert list(mpdata.DataLoader(data, None, **options)) == [0, 1]
+
+
 def test_a_value_on_the_dataset_reaches_workers_where_a_changed_global_does_not(monkeypatch):
     monkeypatch.setattr(broken, "SCALE", 10)
     assert "Keep on the dataset" in FIXES["MP206"]
@@ -415,8 +425,8 @@ def test_another_temporary_folder_takes_the_shared_tables(tmp_path, monkeypatch)
     assert list(mpdata.Records(rows)) == rows
 
 
-# The source rules whose fix `migrate` leaves to the user. The other rules give the advice of a
-# finding above, or have their rewrite run in migrate/test_rewrites.py.
+# The source rules whose fix `migrate` leaves to the user. The other fixes are applied in
+# migrate/test_advice.py and migrate/test_rewrites.py.
 
 WRAPPER = """
 class Wrapper:

@@ -26,18 +26,45 @@ def check(
     start_methods: Sequence[str] | str | None = None,
     timeout: float = TIMEOUT,
 ) -> CheckReport:
-    """Inspect a dataset or loader, try it in real workers, and report what would go wrong.
+    """Test a dataset or a loader in real workers, and report what would go wrong.
 
-    A dataset is checked under the stock ``DataLoader``, and a loader as it is set up. All reading
-    is done on a copy in another process, so the dataset and the random generators stay as they
-    were. The report prints as its findings, and is true when none is an error::
-
-        assert mpdata.check(dataset)
+    A dataset is tested under torch's ``DataLoader``, and a loader is tested with its own
+    settings. All reading is done on a copy in another process, so your dataset and the random
+    generators stay as they were. In a test suite, write ``assert mpdata.check(dataset)``.
 
     Args:
-        start_methods: Which to try. The default is the loader's ``multiprocessing_context`` if
-            it has one, else every method of this platform.
-        timeout: Seconds to wait for workers to start, or for one batch, before it is a hang.
+        dataset_or_loader: A ``DataLoader``, an ``IterableDataset``, or any object with
+            ``__getitem__`` and ``__len__``.
+        start_methods: The start method or methods to try, from ``"fork"``, ``"forkserver"`` and
+            ``"spawn"``. The default is the loader's ``multiprocessing_context`` if it has one,
+            and otherwise every method of this platform.
+        timeout: The seconds to wait for workers to start, or for one batch, before reporting a
+            hang.
+
+    Returns:
+        A ``CheckReport``. It prints as a list of findings, each with a fix, and it is true if
+        none of them is an error. A dataset that fails, hangs or crashes gives a finding, and not
+        an exception.
+
+    Raises:
+        ArgumentError: The object is neither a dataset nor a loader, a start method does not exist
+            on this platform, ``timeout`` is not positive, or the call is made inside a worker.
+
+    Example:
+        >>> class Doubled(torch.utils.data.Dataset):
+        ...     def __init__(self):
+        ...         self.transform = lambda x: 2 * x
+        ...
+        ...     def __len__(self):
+        ...         return 8
+        ...
+        ...     def __getitem__(self, index):
+        ...         return self.transform(index)
+        >>> report = mpdata.check(Doubled(), start_methods="spawn")
+        >>> report.ok
+        False
+        >>> "dataset.transform" in [finding.where for finding in report.findings]
+        True
     """
     if isinstance(timeout, bool) or not isinstance(timeout, numbers.Real) or not timeout > 0:
         raise ArgumentError(f"timeout must be a positive number of seconds, not {timeout!r}.")

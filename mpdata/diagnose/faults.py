@@ -8,10 +8,16 @@ from mpdata.report.findings import ERROR, SEVERITIES, Finding, by_severity
 # The usual fix for each code. docs/check.md says what each one is.
 FIXES = {
     "MP200": "Make it work with num_workers=0 first.",
-    "MP201": "Call mpdata.worker_safe(dataset), or open it with mpdata.lazy(opener, path).",
+    "MP201": (
+        "Use mpdata.DataLoader, call mpdata.worker_safe(dataset), "
+        "or open it with mpdata.lazy(opener, path)."
+    ),
     "MP202": "Use mpdata.DataLoader, or define it at the top level of a module.",
     "MP203": "Create it where it is used, or wrap what makes it: mpdata.lazy(opener, *args).",
-    "MP204": "Raise AttributeError for a missing name, or call mpdata.worker_safe(dataset).",
+    "MP204": (
+        "Use mpdata.DataLoader, or call mpdata.worker_safe(dataset). "
+        "Raise AttributeError for a missing name to cure deepcopy and hasattr too."
+    ),
     "MP205": (
         'Move the work under if __name__ == "__main__", as mpdata migrate does, '
         "or use mpdata.DataLoader."
@@ -70,14 +76,25 @@ class Symptom:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class CheckReport:
-    """What ``mpdata.check`` found. It is true when ``ok``, and prints as its findings.
+    """The result of ``mpdata.check``. It prints as its findings, and is true if none is an error.
 
     Attributes:
-        findings: Errors first. Each has ``code``, ``severity``, ``where``, ``message``, ``fix``,
-            and a ``file`` and ``line`` where they are known.
+        findings: The problems, with errors first. Each has a ``code``, a ``severity``, the
+            attribute path ``where``, a ``message`` and a ``fix``. It also has a ``file`` and a
+            ``line``, which are None if they are not known.
         tried: The start methods under which real workers were started.
-        pickle_bytes: What a worker that is not forked is sent, if that was measured.
-        shared_memory_bytes: What the stock loader's batches in flight need, if that was measured.
+        pickle_bytes: The size of what each spawned worker is sent, or None if the dataset could
+            not be pickled.
+        shared_memory_bytes: The shared memory that torch's loader needs for its batches in
+            flight, or None if that was not measured.
+
+    Example:
+        >>> report = mpdata.check([1, 2, lambda: 3], start_methods="spawn")
+        >>> finding = report.findings[0]
+        >>> finding.code, finding.severity, finding.where
+        ('MP202', 'error', 'dataset[2]')
+        >>> report.tried
+        ()
     """
 
     findings: list[Finding]
@@ -87,7 +104,12 @@ class CheckReport:
 
     @property
     def ok(self) -> bool:
-        """Whether no finding is an error."""
+        """Whether no finding is an error. Warnings and notes do not count.
+
+        Example:
+            >>> mpdata.check([1, 2, lambda: 3], start_methods="spawn").ok
+            False
+        """
         return all(finding.severity != ERROR for finding in self.findings)
 
     def __bool__(self) -> bool:

@@ -247,6 +247,25 @@ def test_fix_for_a_script_satisfies_its_rule(code, words, source, replacements, 
     apply(tmp_path, "a.py", code, words, HEAD + source, replacements)
 
 
+def test_dot_dict_whose_key_error_is_caught_keeps_its_default_after_the_fix(tmp_path):
+    source = """
+        class Config(dict):
+            __getattr__ = dict.__getitem__
+        try:
+            rate = Config().rate
+        except KeyError:
+            rate = 7
+    """
+    method = """def __getattr__(self, name):
+                try:
+                    return self[name]
+                except KeyError as error:
+                    raise AttributeError(name) from error"""
+    fixes = {"except KeyError:": "except AttributeError:", "__getattr__ = dict.__getitem__": method}
+    apply(tmp_path, "a.py", "MP106", "Then catch that too at", source, fixes)
+    assert runpy.run_path(str(tmp_path / "a.py"))["rate"] == 7
+
+
 def test_ids_that_are_converted_collate_to_a_tensor(tmp_path):
     Image.new("RGB", (4, 4)).save(tmp_path / "a.png")
     source = f"rows = mpdata.ImageListDataset([({str(tmp_path / 'a.png')!r}, '0', 0)])"

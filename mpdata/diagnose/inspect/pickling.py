@@ -160,7 +160,10 @@ def _explain(target: CheckTarget, culprit: Any, error: Exception) -> Symptom:
             why = f"needs {name}, which is defined in a notebook or at the prompt"
         code = getattr(culprit, "__code__", None)
         place = (code.co_filename, code.co_firstlineno) if code else None
-        fix = "Call mpdata.worker_safe(dataset), or define it at the top level of a module."
+        fix = (
+            "Use mpdata.DataLoader, call mpdata.worker_safe(dataset), "
+            "or define it at the top level of a module."
+        )
         fix = fix if path.startswith("dataset") else ""
         message = f"{path} {why}, so a worker cannot import it"
         return Symptom("MP202", path, message, fix=fix, place=place)
