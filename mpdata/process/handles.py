@@ -155,6 +155,10 @@ def _trim() -> None:
     excess = len(_cache) - capacity()
     if excess <= 0:
         return
+    with contextlib.suppress(RuntimeError):  # Another thread has changed the cache.
+        oldest = list(itertools.islice(_cache, KEPT_PER_THREAD + 1))
+        if excess == 1 and len(oldest) > KEPT_PER_THREAD and len({s[2] for s in oldest}) == 1:
+            return _evict(oldest[0])  # The usual case needs no list of all slots.
     slots = list(_cache)
     alive = {thread.ident for thread in threading.enumerate()} | {threading.get_ident()}
     for position, slot in enumerate(slots):
@@ -163,8 +167,12 @@ def _trim() -> None:
         )
         if slot[2] in alive and not any(itertools.islice(newer, KEPT_PER_THREAD - 1, None)):
             continue
-        with contextlib.suppress(KeyError, TypeError):  # It is gone, or allows no weak references.
-            _evicted[slot] = _cache.pop(slot)
+        _evict(slot)
         excess -= 1
         if excess == 0:
             return
+
+
+def _evict(slot: Slot) -> None:
+    with contextlib.suppress(KeyError, TypeError):  # It is gone, or allows no weak references.
+        _evicted[slot] = _cache.pop(slot)

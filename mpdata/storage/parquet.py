@@ -131,10 +131,11 @@ class ParquetStore(Store):
             self._outer.check(self._archive, stamp)
 
     def open(self, path: str) -> BinaryIO:
-        stamp = self.stamp(path)
-        if len(data := self._bytes(path, stamp)) <= SMALL_FILE:
+        contents = self._contents()
+        if len(data := self._value(contents, path)) <= SMALL_FILE:
             return io.BytesIO(data)
-        return io.BufferedReader(_Value(functools.partial(self._bytes, path, stamp)), 64 << 10)
+        value = functools.partial(self._bytes, path, contents.groups.stamp)
+        return io.BufferedReader(_Value(value), 64 << 10)
 
     def read(self, path: str, stamp: int | None, limit: int) -> bytes | None:
         data = self._bytes(path, stamp)
@@ -186,6 +187,9 @@ class ParquetStore(Store):
         if (contents := self._known) is None or contents.groups.stamp != stamp:
             self._is_trusted &= stamp is None
             contents = self._contents()
+        return self._value(contents, path)
+
+    def _value(self, contents: Contents, path: str) -> memoryview:
         (media, row), groups = self._find(contents, path), contents.groups
         group = groups.group_of(row)
 

@@ -18,7 +18,7 @@ from mpdata.storage.store import Store
 
 MAGIC = b"PAR1"
 TAIL = 64 << 10  # Most footers fit, so one read finds the footer's size and the footer.
-DECODED_AT_ONCE = 512 << 10  # Larger pieces leave the CPU's cache, and take fresh pages.
+DECODED_AT_ONCE = 32 << 20  # An array of bytes cannot hold a row group of over 2 GB.
 
 Field = tuple[str, ...]  # A column's name, and then the names of fields inside it.
 
@@ -59,7 +59,7 @@ class RowGroups:
         """A field's Python value in each row of these groups. No other field is read.
 
         Args:
-            as_buffers: Give bytes as pyarrow's buffers, which spares a copy.
+            as_buffers: Give bytes as views of pyarrow's memory, which spares a copy.
         """
         name, metadata = ".".join(field), self._metadata()
         paths = (metadata.schema.column(at).path + "." for at in range(metadata.num_columns))
@@ -79,7 +79,7 @@ class RowGroups:
                 for inner in field[1:]:  # Unlike ``field``, ``flatten`` keeps the struct's nulls.
                     column = column.flatten()[column.type.get_field_index(inner)]
                 left -= len(column)
-                yield from (one.as_buffer() for one in column) if as_buffers else column.to_pylist()
+                yield from _views(column) if as_buffers else column.to_pylist()
             if left:
                 raise unreadable(self._path, f"row group {group} is damaged in column {name!r}")
 
@@ -123,6 +123,17 @@ class _Parts(io.RawIOBase):
             part = self._file._fetch(self._position, self._position + size)
         self._position += len(part)
         return part.data
+
+
+def _views(column: Any) -> list[Any]:
+    """Each value of an array of bytes. A null gives None."""
+    width = {"binary": np.int32, "large_binary": np.int64}.get(str(column.type))
+    if width is None or column.null_count:
+        return [one.as_buffer() for one in column]
+    _, offsets, data = column.buffers()
+    ends = np.frombuffer(offsets, width)[column.offset :][: len(column) + 1].tolist()
+    whole = memoryview(data or b"")
+    return [whole[start:stop] for start, stop in itertools.pairwise(ends)]
 
 
 @functools.lru_cache(maxsize=16)
