@@ -134,6 +134,12 @@ def test_rows_without_a_usable_name_are_all_found(tmp_path, binary):
     assert_sounds(mpdata.AudioChunkDataset(write(tmp_path / "b.parquet", plain)), range(5))
 
 
+def test_a_row_group_that_is_decoded_in_pieces_gives_each_row(tmp_path, monkeypatch):
+    monkeypatch.setattr("mpdata.storage.row_groups.DECODED_AT_ONCE", 2000)
+    path = write(tmp_path / "a.parquet", {"audio": clips(range(9))}, row_group_size=8)
+    assert_sounds(mpdata.AudioChunkDataset(path), range(9))
+
+
 def test_the_first_column_of_each_kind_is_the_data_and_others_are_folders(tmp_path):
     images = [{"bytes": picture(n), "path": None} for n in range(5)]
     columns = {"image": images, "noisy": clips(range(5)), "clean": clips(range(5, 10))}
