@@ -12,11 +12,6 @@ import mpdata
 from mpdata.diagnose.faults import CheckReport
 from mpdata.report.scan.result import ScanReport
 
-# These docstrings are still to be completed. Remove a name once its tests pass.
-UNFINISHED = {
-    *("AudioChunkDataset", "AudioChunkDataset.from_folder", "AudioChunkDataset.read"),
-    *("AudioChunkDataset.set_chunk_length", "mu_law_decode", "mu_law_encode", "pad_collate"),
-}
 # Only Lightning and Accelerate read these, and the reference leaves them out.
 FOR_TRAINERS = {"EpochSampler.sampler", "EpochSampler.drop_last"}
 RESULTS = (CheckReport, ScanReport)  # Users get these from a function, and never construct them.
@@ -40,8 +35,6 @@ def public_objects():
 
 
 PUBLIC = public_objects()
-UNFINISHED_MARK = pytest.mark.xfail(reason="the docstring is unfinished")
-CASES = [pytest.param(name, marks=UNFINISHED_MARK if name in UNFINISHED else ()) for name in PUBLIC]
 
 
 def sections(value):
@@ -59,7 +52,7 @@ def parameters(value):
     return {*found.args, found.varargs, found.varkw} - {"self", "cls", None}
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", PUBLIC)
 def test_docstring_has_its_arguments_and_result(name):
     value = PUBLIC[name]
     found = sections(value)
@@ -69,7 +62,7 @@ def test_docstring_has_its_arguments_and_result(name):
         assert "Returns" in found
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", PUBLIC)
 def test_docstring_has_an_example_that_runs_in_an_empty_folder(name, tmp_path, monkeypatch):
     assert ">>> " in sections(PUBLIC[name]).get("Example", "")
     monkeypatch.chdir(tmp_path)

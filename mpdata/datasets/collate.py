@@ -16,19 +16,21 @@ LENGTHS = "lengths"
 def pad_collate(items: Sequence[Any], value: float | Mapping[Any, float] = 0) -> Any:
     """Collate as torch does, but pad the last axis of each tensor or array to the longest.
 
-    A batch of dicts gains ``lengths``: for each key that has such an axis, a tensor of each item's
-    size before padding.
-
     Args:
         items: The items of one batch.
         value: What to pad with, or a dict of that by key, in which a missing key means 0. Bind it
             with ``functools.partial``.
 
+    Returns:
+        The batch. A batch of dicts gains ``lengths``: for each key that has such an axis, a tensor
+        of each item's size before padding.
+
     Raises:
         ArgumentError: Tensors differ in another axis, or their dtype cannot hold the value.
 
     Example:
-        >>> batch = pad_collate([{"audio": torch.ones(1, 3)}, {"audio": torch.ones(1, 5)}])
+        >>> items = [{"audio": torch.ones(1, 3)}, {"audio": torch.ones(1, 5)}]
+        >>> batch = mpdata.pad_collate(items)
         >>> batch["audio"].shape, batch["lengths"]["audio"]
         (torch.Size([2, 1, 5]), tensor([3, 5]))
     """

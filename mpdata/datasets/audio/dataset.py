@@ -49,54 +49,83 @@ KEYS = ("audio", "clip", "start", "length")
 
 
 class AudioChunkDataset(BuiltinDataset):
-    """Clips, or chunks of them. Only the samples and frames of an item are read.
+    """A dataset of audio whose items are whole clips, random chunks or sliding windows.
 
-    An item is a dict: ``audio`` is ``[channels, samples]``, float32 from audio files and of the
-    stored dtype from arrays; ``clip`` indexes ``records``; ``start`` is the offset in that clip;
-    ``length`` counts the samples before padding; ``features``, if asked for, is
-    ``[bins, frames]``. All lengths count samples at ``sample_rate``.
+    Files are not loaded whole: each item reads only its own samples and frames. An item is a dict:
+
+    - ``audio`` is ``[channels, samples]``. It is float32, except that arrays keep their dtype.
+    - ``clip`` is an index into ``records``, and ``start`` is the first sample in that clip.
+    - ``length`` is the number of samples before padding.
+    - ``features`` is ``[bins, frames]``, if you ask for them.
+
+    All lengths count samples at ``sample_rate``.
 
     Args:
         source: A folder, a glob, an audio file, a list file, an npy file, an npz or HDF5 file
-            whose arrays are the clips, an archive, a URL, or an iterable of these. Or rows: dicts,
-            ``(path, label)`` pairs, a DataFrame or a ``Records``.
-        chunk_length: The samples in an item. None gives whole clips.
-        root: The folder that relative audio paths, in a list or in ``source``, start from.
-        stride: The step between windows. None gives one random chunk per clip.
-        join: Let chunks run over all clips as one signal.
-        short: For a clip that cannot fill a chunk: "pad", "drop" or "error".
-        tail: For the samples after the last whole window: "drop" or "pad".
-        min_length: Treat a shorter clip as padded to this length.
-        pad_value: What audio is padded with.
-        peak: Scale each whole file to this peak. Every file is decoded once, at construction.
-        sample_rate: The rate that files must have. By default, that of most files.
+            whose arrays are the clips, an archive, a URL, or an iterable of these. It may also be
+            rows: dicts, ``(path, label)`` pairs, a DataFrame or a ``Records``.
+        chunk_length: The number of samples in an item. The default gives whole clips.
+        root: The folder that relative audio paths start from, both in ``source`` and in a list.
+        stride: The number of samples from the start of one window to the start of the next. The
+            default gives one random chunk for each clip.
+        join: Treat all clips as one signal, so that a chunk may run from one into the next.
+        short: What to do with a clip that cannot fill a chunk: ``"pad"``, ``"drop"`` or
+            ``"error"``.
+        tail: What to do with the samples after the last whole window: ``"drop"`` or ``"pad"``.
+        min_length: Treat a shorter clip as if it were padded to this length.
+        pad_value: The value that audio is padded with.
+        peak: Scale each whole file to this peak. The constructor then decodes every file once.
+        sample_rate: The rate that files must have. The default is the rate of most files.
         resample: Convert files of another rate instead of refusing them.
-        channels: "mix" for their mean, "all", or the index of one.
-        features: A folder of ``<stem>.npy``, ``.h5`` or ``.pt``, or a function from audio path to
-            feature path.
-        hop_length: The samples per frame. Every start is a multiple of it.
-        feature_frames: The frames in a chunk. By default ``chunk_length // hop_length``.
-        feature_layout: How the files are stored: "bins,frames", "frames,bins", or "auto".
-        feature_pad_value: What features are padded with.
-        frame_tolerance: How far a file's frames may be from ``samples // hop_length``. By
-            default 8, falling to 3 for the shortest clips.
-        aligned: For each key, a folder or a function from a clip's path to that of a file of the
-            same length. The item gets the same window of that file, with the same gain.
-        fields: Columns of the source to put in ``records`` and in each item.
-        label: The column that gives each item's ``label``. Names become positions in ``classes``.
-        classes: The names of the classes, in order. By default, those in the column, sorted.
-        cache: A folder in which to keep the index, so that the next start is quick.
-        transform: Maps the item to whatever you want.
-        seed: Makes an item depend on the seed, the epoch and its index alone.
-        on_error: "raise", or "replace" to warn of a bad file and serve another item.
-        output: "torch" for tensors, or "numpy".
-        storage_options: Passed to fsspec for URLs, such as credentials or an endpoint.
+        channels: ``"mix"`` gives the mean of the channels, ``"all"`` keeps them, and an index
+            picks one.
+        features: A folder of ``<stem>.npy``, ``.h5`` or ``.pt`` files, or a function from the path
+            of an audio file to the path of its features.
+        hop_length: The number of samples for each frame. Every start is a multiple of it.
+        feature_frames: The number of frames in a chunk. The default is
+            ``chunk_length // hop_length``.
+        feature_layout: How the features are stored: ``"bins,frames"``, ``"frames,bins"``, or
+            ``"auto"`` to tell from their shapes.
+        feature_pad_value: The value that features are padded with.
+        frame_tolerance: How far a file's number of frames may be from ``samples // hop_length``.
+            The default is 8, and falls to 3 for the shortest clips.
+        aligned: A dict from a new key to a folder, or to a function from a clip's path to the path
+            of a file of the same length. The item gets the same window of that file under that
+            key, with the same gain.
+        fields: Columns of the source to keep in ``records`` and add to each item.
+        label: The column that gives each item's ``label``. Numbers stay as they are, and names
+            become indices into ``classes``.
+        classes: The class names, in order. The default is the names in the column, sorted.
+        cache: A folder in which to keep the files' headers, so that the next start is faster.
+        transform: A function that takes the item's dict. The dataset returns its result.
+        seed: Makes the chunks, ``rng`` and the random draws of ``transform`` depend only on the
+            seed, the epoch and the index.
+        on_error: ``"raise"`` stops at a bad file. ``"replace"`` warns and returns another item.
+        output: ``"torch"`` gives tensors, and ``"numpy"`` gives arrays.
+        storage_options: Options for fsspec when the paths are URLs, such as credentials.
 
     Attributes:
-        records: One row per clip: ``path``, ``samples``, ``channels``, the file's own
-            ``sample_rate`` (0 for an array), an array's ``key``, a segment's ``offset`` in the
-            file's own samples, and a list's ``id``, ``speaker``, ``text`` and ``normalized_text``.
-        sample_rate: The rate of the items. None for arrays, unless it was given.
+        records: A table with one row for each clip. Its columns are ``path``, ``samples``,
+            ``channels``, the file's own ``sample_rate`` (0 for an array), an array's ``key``, a
+            segment's ``offset`` in the file's own samples, and a list's ``id``, ``speaker``,
+            ``text`` and ``normalized_text``.
+        sample_rate: The rate of the items. For arrays it is None, unless you gave one.
+
+    Raises:
+        ArgumentError: An argument is invalid.
+        RecordError: Files are missing, damaged or too short, or do not match each other or their
+            features.
+        ReadError: A file cannot be read when an item is requested.
+
+    Example:
+        >>> import soundfile
+        >>> soundfile.write("speech.wav", np.zeros(16000), 16000)
+        >>> chunks = mpdata.AudioChunkDataset("speech.wav", 4000)
+        >>> len(chunks), chunks[0]["audio"].shape
+        (1, torch.Size([1, 4000]))
+        >>> windows = mpdata.AudioChunkDataset("speech.wav", 8000, stride=4000)
+        >>> [item["start"] for item in windows]
+        [0, 4000, 8000]
     """
 
     _mpdata_aligned: Mapping[str, Stored] = MappingProxyType({})
@@ -226,22 +255,56 @@ class AudioChunkDataset(BuiltinDataset):
 
     @classmethod
     def from_folder(cls: type[Self], root: AnyPath, *args: Any, **options: Any) -> Self:
-        """The clips of a folder that has one folder for each class, with ``label`` in each item.
+        """Make a dataset from a folder that has one folder for each class.
 
-        Classes are numbered in sorted order. The other arguments are the constructor's.
+        Classes are numbered in sorted order, as torchvision's ``ImageFolder`` numbers them.
+
+        Args:
+            root: The folder.
+            *args: The constructor's arguments after ``source``.
+            **options: The constructor's keyword arguments.
+
+        Returns:
+            A dataset whose items have a ``label``, which is an index into its ``classes``.
+
+        Raises:
+            ArgumentError: ``root`` is not a folder, or another argument is invalid.
+            RecordError: The folder has no classes with audio files, or files are damaged.
+
+        Example:
+            >>> import os, soundfile
+            >>> for name in ("yes", "no"):
+            ...     os.makedirs(f"words/{name}")
+            ...     soundfile.write(f"words/{name}/1.wav", np.zeros(800), 8000)
+            >>> dataset = mpdata.AudioChunkDataset.from_folder("words", 400)
+            >>> dataset.classes, dataset[1]["label"]
+            (['no', 'yes'], 1)
         """
         rows, options = class_rows(root, suffixes_of(AUDIO_DECODERS), options)
         return cls(rows, *args, **options)
 
     def read(self, clip: SupportsIndex, start: int = 0, length: int | None = None) -> Any:
-        """Exactly these samples of a clip, as ``[channels, samples]``. Nothing is padded.
+        """Read exactly these samples of a clip, in any codec. Nothing is padded.
 
-        The rate, channels and gain are those of the items.
+        It is meant for subclasses that mix or pair clips.
 
         Args:
             clip: An index into ``records``.
             start: The first sample.
-            length: The number of samples. By default, the rest of the clip.
+            length: The number of samples. The default is the rest of the clip.
+
+        Returns:
+            The samples as ``[channels, samples]``, with the rate, channels and gain of the items.
+
+        Raises:
+            ArgumentError: The samples reach past the end of the clip.
+            ReadError: The file cannot be read.
+
+        Example:
+            >>> import soundfile
+            >>> soundfile.write("ramp.wav", np.arange(8) / 8, 8000)
+            >>> mpdata.AudioChunkDataset("ramp.wav").read(0, start=2, length=3)
+            tensor([[0.2500, 0.3750, 0.5000]])
         """
         path, samples, *_ = self.records[operator.index(clip)]
         start = whole_number("start", start, minimum=0)
@@ -258,6 +321,21 @@ class AudioChunkDataset(BuiltinDataset):
         """Cut the same clips to another length, which may change ``len()``.
 
         No file is read. Workers that are already running keep the old length.
+
+        Args:
+            chunk_length: The new number of samples in an item.
+
+        Raises:
+            ArgumentError: The length is invalid.
+            RecordError: Clips are too short for it, and ``short`` does not allow that.
+
+        Example:
+            >>> import soundfile
+            >>> soundfile.write("speech.wav", np.zeros(16000), 16000)
+            >>> dataset = mpdata.AudioChunkDataset("speech.wav", 4000)
+            >>> dataset.set_chunk_length(8000)
+            >>> dataset[0]["audio"].shape
+            torch.Size([1, 8000])
         """
         chunk_length = whole_number("chunk_length", chunk_length)
         self._cut(dataclasses.replace(self._windows.chunking, chunk_length=chunk_length))

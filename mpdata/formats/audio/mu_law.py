@@ -9,16 +9,26 @@ from mpdata.errors import ArgumentError, whole_number
 
 
 def mu_law_encode(audio: Any, classes: int = 256, *, legacy: bool = False) -> Any:
-    """Audio in [-1, 1] as int64 classes from 0 to ``classes - 1``.
+    """Encode audio in [-1, 1] as mu-law classes.
 
-    A tensor gives a tensor on the same device, and anything else a numpy array. Audio outside
-    the range gets the first or last class.
+    Audio outside that range gets the first or the last class.
 
     Args:
         audio: Floats of any shape.
         classes: The number of classes. Mu is ``classes - 1``, and the nearest class is taken.
         legacy: Give the classes of pytorch-wavenet instead: mu is ``classes``, and the class is
             the bin in ``linspace(-1, 1, classes)``.
+
+    Returns:
+        The int64 classes, from 0 to ``classes - 1``. A tensor gives a tensor on the same device,
+        and anything else gives a numpy array.
+
+    Raises:
+        ArgumentError: The audio holds NaN or is not of floats, or there are fewer than 2 classes.
+
+    Example:
+        >>> mpdata.mu_law_encode(torch.tensor([-1.0, 0.0, 0.1, 1.0]))
+        tensor([  0, 128, 203, 255])
     """
     classes = whole_number("classes", classes, minimum=2)
     x = _as_array(audio)
@@ -41,10 +51,24 @@ def mu_law_encode(audio: Any, classes: int = 256, *, legacy: bool = False) -> An
 
 
 def mu_law_decode(encoded: Any, classes: int = 256, *, legacy: bool = False) -> Any:
-    """Classes from ``mu_law_encode`` as float32 audio in [-1, 1].
+    """Decode the classes of ``mu_law_encode`` to audio.
 
-    A tensor gives a tensor on the same device, and anything else a numpy array. With ``legacy``
-    the result is what pytorch-wavenet generates from those classes.
+    Args:
+        encoded: Classes of any shape.
+        classes: The number of classes, as it was for encoding.
+        legacy: Give the audio that pytorch-wavenet generates from these classes.
+
+    Returns:
+        The float32 audio, in [-1, 1]. A tensor gives a tensor on the same device, and anything
+        else gives a numpy array.
+
+    Raises:
+        ArgumentError: A value is not between 0 and ``classes - 1``, or there are fewer than 2
+            classes.
+
+    Example:
+        >>> mpdata.mu_law_decode(torch.tensor([0, 203, 255]))
+        tensor([-1.0000,  0.1007,  1.0000])
     """
     classes = whole_number("classes", classes, minimum=2)
     x = _as_array(encoded).astype(np.float64)
