@@ -108,9 +108,9 @@ def _parser() -> ArgumentParser:
         "data",
         metavar="DATA",
         nargs="+",
-        help="a folder, glob, file, zip of images, npz or HDF5 file of clips, or list file",
+        help="a folder, glob, URL, list file, archive, Parquet file, or npz or HDF5 file of clips",
     )
-    scan.add_argument("--root", help="the folder or zip in which a list's paths start")
+    scan.add_argument("--root", help="the folder or archive in which a list's paths start")
     scan.add_argument("--json", action="store_true", help="print the report as JSON")
     scan.add_argument("--html", metavar="FILE", help="also write the report as one web page")
     scan.add_argument("--workers", type=int, metavar="N", help="files to decode at once")

@@ -142,10 +142,8 @@ class Windows:
         chunking, clips, nth = self.chunking, indices, 0
         if chunking.join:
             random = iter([] if bits is None else bits.tolist()).__next__
-            clips, starts = zip(
-                *(self.locate(index, random) for index in indices.tolist()), strict=True
-            )
-            return np.array(clips, np.int64), np.array(starts, np.int64)
+            places = np.array([self.locate(index, random) for index in indices.tolist()], np.int64)
+            return places[:, 0].copy(), places[:, 1].copy()
         if not self._is_one_each:
             ends = self._items.column("end")
             clips = ends.searchsorted(indices, "right")

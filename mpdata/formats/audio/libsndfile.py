@@ -41,6 +41,7 @@ FINDERS = {
     **dict.fromkeys(chunks.FAMILIES, chunks.parts),
 }
 MOST_KINDS = 1000
+SHORT_HEAD = 512
 # By kind of WAV header: the bytes of a sample, and the fields of a ``Signal`` from channels on.
 _confirmed: dict[bytes, tuple[int, tuple[Any, ...]]] = {}
 
@@ -58,7 +59,10 @@ class Libsndfile(AudioDecoder):
     def read_header(self, store: Store, path: str) -> Signal:
         """libsndfile is asked once for each kind of plain WAV header, and for every other file."""
         with store.open(path) as file:
-            head, size = file.read(EXCERPT_HEAD), file.seek(0, os.SEEK_END)
+            head = file.read(SHORT_HEAD)  # More may cost a second request to a server.
+            if head.startswith(b"RIFF") and b"data" not in head[:-8]:
+                head += file.read(EXCERPT_HEAD - SHORT_HEAD)
+            size = file.seek(0, os.SEEK_END)
         if known := recall(path, 0, head, size):
             return Signal(*known)
         signal = self._ask(store, path)

@@ -86,7 +86,7 @@ def kind(head: bytes, size: int) -> tuple[bytes, int, int] | None:
     if len(head) < 12 or size >= 2**31 or RIFF.unpack_from(head) != (b"RIFF", size - 8, b"WAVE"):
         return None
     shared, at = b"", 12
-    while (start := at + 8) <= len(head):
+    while (start := at + 8) + 4 <= len(head):
         name, length = CHUNK.unpack_from(head, at)
         if name == b"data":
             is_exact = length and size - start in (length, length + length % 2)

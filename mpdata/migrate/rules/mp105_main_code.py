@@ -30,11 +30,11 @@ def find(inventory: Inventory) -> Iterator[Violation]:
         loaders = [] if inventory.is_safe(call) else inventory.loaders_of.get(call, [])
         sent += [(value, loaders) for value in flow.values(*nodes.arguments(call))]
     for value, loaders in sent:
-        node, pickling = classes.instantiated(value) or value, [x for x in loaders if x.pickles]
-        if pickling and _is_in_main(node):
+        code, pickling = classes.instantiated(value) or value, [x for x in loaders if x.pickles]
+        if pickling and _is_in_main(code):
             fix, repair = switching.advice(_MOVE, loaders), switching.use_mpdata_loader(loaders)
             is_proven = any(loader.is_explicit for loader in pickling)
-            yield _report(node, ERROR if is_proven else NOTE, fix, repair)
+            yield _report(code, ERROR if is_proven else NOTE, fix, repair)
 
 
 def _severity(inventory: Inventory, entry: WorkerClass, source: Source) -> str | None:

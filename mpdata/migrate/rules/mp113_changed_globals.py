@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from mpdata.migrate.analysis import calls, changes, classes, names, nodes
 from mpdata.migrate.analysis.changes import Keys, Variable
@@ -80,7 +80,7 @@ def _runs_on_import(node: ast.AST) -> bool:
 
 def _distance_from_main(node: ast.AST) -> int | None:
     """The number of calls from a main guard or a ``main`` function to here, if it is small."""
-    places: list[ast.AST] = [node]
+    places: Sequence[ast.AST] = [node]
     for distance in range(4):
         if any(nodes.is_guarded(p) or nodes.defined_name(nodes.scope(p)) == "main" for p in places):
             return distance
