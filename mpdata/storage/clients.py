@@ -7,16 +7,11 @@ from ``storage_options``. That also leaves out s3fs's retries.
 
 import asyncio
 import contextlib
-import hashlib
 import html
-import http
-import os
 import re
 import threading
-import time
-import zlib
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urljoin, urlsplit
 
 from mpdata.errors import MpdataError, without_secrets
@@ -24,29 +19,25 @@ from mpdata.process.private import options_in_url
 from mpdata.storage import network
 from mpdata.storage.network import Failure, per_process
 from mpdata.storage.paths import WEB, split_url
+from mpdata.storage.replies import (
+    NOT_A_FILE,
+    Reply,
+    Status,
+    past_the_end,
+    read_reply,
+    refusal,
+    require_success,
+    version_of,
+)
 
 PACKAGES = {"http": "aiohttp", "https": "aiohttp", "s3": "s3fs", "s3a": "s3fs"}
 PACKAGES |= {"gs": "gcsfs", "gcs": "gcsfs", "abfs": "adlfs", "az": "adlfs"}
-KEPT_WHOLE = 2**25  # If a server ignores Range, a file up to this size is fetched once and kept.
-MOST_UNSIZED = 2**30  # A body of unknown size must be read to its end, in memory.
-SLOWEST = 1024  # In bytes a second. A slower body counts as timed out.
-NOT_A_FILE = 404
 
-Status = tuple[int, int]  # A file's size and version.
 Entries = dict[str, Status | None]  # By a file's name inside the folder that was listed.
 
 
 class MissingBackEnd(MpdataError, ImportError):
     """fsspec cannot serve a URL's scheme. The message says what to install."""
-
-
-class Reply(NamedTuple):
-    """Some bytes of a file. They begin at or before the ones asked for, and may end early."""
-
-    status: Status
-    start: int
-    data: bytes
-    is_framed: bool = True  # False if nothing but the end of the connection gave the size.
 
 
 def client_for(url: str, options: Mapping[str, Any]) -> "Client":
@@ -176,25 +167,25 @@ class WebClient(Client):
             async with await self._request(url, headers) as response:
                 found = response.headers
                 if response.status == 416:
-                    return _past_the_end(start)
-                _require_success(response.status, found)
+                    return past_the_end(start)
+                require_success(response.status, found)
                 is_page = response.content_type == "text/html"
                 if is_page and (response.url.path.endswith("/") or "." not in response.url.name):
                     raise Failure("it is a web page, not a file", NOT_A_FILE)
                 is_plain = found.get("Content-Encoding", "identity") in ("identity", "")
                 is_stated = not found.get("Content-Range", "*").endswith("*")
                 if response.status == 200 or (is_plain and is_stated):
-                    return await _reply(found, response.content, start, stop, whole, is_plain)
+                    return await read_reply(found, response.content, start, stop, whole, is_plain)
         raise Failure("the server sends parts of the file that cannot be placed")
 
     async def page(self, url: str, deep: bool, size: int, token: str) -> tuple[Entries, str]:
         """The links that lead down from the folder's page. A subfolder's ends in a slash."""
         async with await self._request(url + "/", {}) as response:
-            _require_success(response.status, response.headers)
+            require_success(response.status, response.headers)
             if response.content_type != "text/html":
                 raise Failure("the server has no page that lists it", NOT_A_FILE)
             is_plain = response.headers.get("Content-Encoding", "identity") == "identity"
-            page = await _reply(response.headers, response.content, 0, 2**40, True, is_plain)
+            page = await read_reply(response.headers, response.content, 0, 2**40, True, is_plain)
         base = str(response.url.with_query(None).with_user(None)).rstrip("/") + "/"
         entries: Entries = {}
         links = r"""(?i)<a\s[^>]*?href=(?:"([^"]*)"|'([^']*)'|([^\s>]+))"""
@@ -222,7 +213,7 @@ class S3Client(Client):
 
         if isinstance(error, exceptions.ClientError):
             about, code = error.response["ResponseMetadata"], error.response["Error"].get("Code")
-            failure = _refusal(about["HTTPStatusCode"], about.get("HTTPHeaders", {}), code or "")
+            failure = refusal(about["HTTPStatusCode"], about.get("HTTPHeaders", {}), code or "")
             failure.cost |= code == "RequestTimeout"
             return failure
         slow = (exceptions.ReadTimeoutError, exceptions.ConnectTimeoutError, asyncio.TimeoutError)
@@ -257,10 +248,10 @@ class S3Client(Client):
         except ClientError as error:
             if error.response["ResponseMetadata"]["HTTPStatusCode"] != 416:
                 raise
-            return _past_the_end(start)
+            return past_the_end(start)
         try:
             headers = response["ResponseMetadata"]["HTTPHeaders"]
-            return await _reply(headers, response["Body"], start, stop, whole, True)
+            return await read_reply(headers, response["Body"], start, stop, whole, True)
         finally:
             response["Body"].close()
 
@@ -271,97 +262,16 @@ class S3Client(Client):
         arguments |= {} if deep else {"Delimiter": "/"}
         page = await client.list_objects_v2(Prefix=prefix, MaxKeys=size, **arguments)
         entries: Entries = {
-            file["Key"][len(prefix) :]: (file["Size"], _version(file.get("ETag", "")))
+            file["Key"][len(prefix) :]: (file["Size"], version_of(file.get("ETag", "")))
             for file in page.get("Contents", ())
         }
         entries |= {each["Prefix"][len(prefix) :]: None for each in page.get("CommonPrefixes", ())}
         return entries, page.get("NextContinuationToken", "")
 
 
-async def _reply(
-    headers: Mapping[str, str], body: Any, start: int, stop: int, whole: bool, is_plain: bool
-) -> Reply:
-    """Read what is needed of a response, which holds either a range or all of the file."""
-    version = _version(headers.get("etag") or headers.get("last-modified", ""))
-    if part := re.fullmatch(r"bytes (\d+)-(\d+)/(\d+)", headers.get("content-range", "")):
-        first, last, size = map(int, part.groups())
-        if not first <= start <= last < size or (whole and last + 1 < size):
-            raise Failure("the server sent other bytes than were asked for", cost=1)
-        data = await _read(body, 0, last + 2 - first)
-        if len(data) != last + 1 - first:
-            raise Failure("the body is not as long as its header says", cost=1)
-        return Reply((size, version), first, data)
-    if is_plain and "content-length" in headers:
-        size = int(headers["content-length"])
-        if whole and size > stop:
-            return Reply((size, version), 0, b"")
-        first, last = (0, size) if whole or size <= KEPT_WHOLE else (start, min(stop, size))
-        if len(data := await _read(body, first, last)) < last - first:
-            raise Failure("the body is not as long as its header says", cost=1)
-        return Reply((size, version), first, data)
-    data = await _read(body, 0, MOST_UNSIZED)
-    if not is_plain and len(data) < MOST_UNSIZED:
-        data = _inflated(data, headers["content-encoding"])
-    if len(data) >= MOST_UNSIZED:
-        raise Failure("it is over 1 GiB, and the server sends neither its size nor ranges")
-    return Reply((len(data), version), 0, data, not is_plain or "transfer-encoding" in headers)
-
-
-async def _read(body: Any, start: int, stop: int) -> bytes:
-    parts, at, began = [], 0, time.monotonic()
-    while at < stop and (part := await body.read(min(stop - at, 2**20))):
-        parts.append(part[max(0, start - at) :])
-        at += len(part)
-        if time.monotonic() - began > 2 * network.TIMEOUT + at / SLOWEST:
-            raise asyncio.TimeoutError
-    return b"".join(parts)
-
-
-def _inflated(data: bytes, encoding: str) -> bytes:
-    if encoding.lower() not in ("gzip", "x-gzip", "deflate"):
-        raise Failure(f"the server compresses it with {encoding}, though it was asked not to")
-    result = b""
-    while len(result) < MOST_UNSIZED:  # gzip allows several members, end to end.
-        inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
-        result += inflater.decompress(data, MOST_UNSIZED - len(result))
-        if not inflater.eof and len(result) < MOST_UNSIZED:
-            raise Failure("the compressed body is cut short", cost=1)
-        if not (data := inflater.unused_data):
-            break
-    return result
-
-
-def _past_the_end(start: int) -> Reply:
-    """The file is empty or, if more was expected, has shrunk. Its stamp differs either way."""
-    return Reply((0, 0), start, b"")
-
-
-def _require_success(status: int, headers: Mapping[str, str]) -> None:
-    if status not in (200, 206):
-        raise _refusal(status, headers)
-
-
-def _refusal(status: int, headers: Mapping[str, str], code: str = "") -> Failure:
-    """The server's own words are left out, since they may repeat a signature."""
-    phrase = next((known.phrase for known in http.HTTPStatus if known == status), "")
-    wait = headers.get("retry-after", "")
-    return Failure(
-        f"the server answered {status} {code if code.isalpha() else phrase}".strip(),
-        NOT_A_FILE if status == 410 else status,
-        cost=status in (408, 429) or status >= 500,
-        wait=float(wait) if wait.isdecimal() else 0,
-    )
-
-
-def _version(tag: object) -> int:
-    """Servers mark the ETag of a compressed response, though the file is the same."""
-    text = str(tag).removeprefix("W/").strip('"').removesuffix("-gzip")
-    return int.from_bytes(hashlib.blake2b(os.fsencode(text), digest_size=7).digest(), "little")
-
-
 def _status_in(info: Mapping[str, Any]) -> Status:
     names = ("etag", "ETag", "generation", "blob_id", "mtime", "last_modified", "modify", "created")
-    return int(info["size"]), _version(next((info[name] for name in names if info.get(name)), ""))
+    return int(info["size"]), version_of(next((info[name] for name in names if info.get(name)), ""))
 
 
 def _as_given(url: str) -> str:

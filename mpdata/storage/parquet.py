@@ -8,53 +8,23 @@ import errno
 import functools
 import glob
 import io
-import json
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from mpdata.errors import ReadError, unreadable, without_secrets
-from mpdata.process.records.table import Records, TextColumn
 from mpdata.storage.blocks import STORE_BLOCKS, Keep
 from mpdata.storage.local import LOCAL
+from mpdata.storage.parquet_media import Media, column_features, find_media, holds_files
 from mpdata.storage.paths import AnyPath, as_prefix, stem
 from mpdata.storage.row_groups import MAGIC, Field, RowGroups
+from mpdata.storage.seekable import Seekable
 from mpdata.storage.store import CUT_SHORT, STORES, Range, Store, matching
 
 # Datasets keep many streams open, so only that of a small file may hold a copy of it.
 SMALL_FILE = 512 << 10
-BINARY = ("binary", "large_binary", "binary_view")
-# Datasets choose their files by suffix, so a row that states none gets one from the first bytes
-# of its column. Decoders go by content, so the rows of a column may still differ in format.
-SIGNATURES = {
-    ".wav": rb"(RIFF|RIFX|RF64)....WAVE",
-    ".flac": rb"fLaC",
-    ".ogg": rb"OggS",
-    ".mp3": rb"ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",
-    ".aiff": rb"FORM....AIF",
-    ".m4a": rb"....ftypM4A",
-    ".jpg": rb"\xff\xd8\xff",
-    ".png": rb"\x89PNG",
-    ".webp": rb"RIFF....WEBP",
-    ".tif": rb"II[*+]\0|MM\0[*+]",
-    ".bmp": rb"BM....\0\0\0\0",
-    ".npy": rb"\x93NUMPY",
-    ".npz": rb"PK\x03\x04.{26,99}\.npy",
-    ".h5": rb"\x89HDF",
-}
-SUFFIXES = (*SIGNATURES, ".jpeg", ".tiff", ".opus")
-FEATURE_SUFFIXES = {"Audio": ".wav", "Image": ".png"}  # For a format that has no signature here.
-
-
-class Media(NamedTuple):
-    """A column whose values are files."""
-
-    field: Field
-    names: TextColumn
-    is_listed: bool  # Whether the file as a whole stands for this column.
 
 
 class Contents(NamedTuple):
@@ -165,14 +135,14 @@ class ParquetStore(Store):
                 continue
             if folder := folders.get(column.name):
                 found[column.name] = [self._path(folder, media[folder], row) for row in rows]
-            elif names is not None or not _holds_files(column.type):
+            elif names is not None or not holds_files(column.type):
                 values = self._values(groups, (column.name,), needed)
                 by_row = dict(zip(covered, values, strict=True))
                 found[column.name] = [by_row[row] for row in rows]
         return found
 
     def classes(self, column: str) -> Sequence[str] | None:
-        feature = _features(self._contents().groups.schema()).get(column, {})
+        feature = column_features(self._contents().groups.schema()).get(column, {})
         return feature.get("names") if feature.get("_type") == "ClassLabel" else None
 
     def block(self, path: str) -> int:
@@ -224,7 +194,7 @@ class ParquetStore(Store):
             stamp = self._outer.stamp(self._archive)
             if self._known is None or self._known.groups.stamp != stamp:
                 groups = RowGroups(self._outer, self._archive, stamp)
-                self._known = Contents(groups, _find_media(groups, stem(self._archive)))
+                self._known = Contents(groups, find_media(groups, stem(self._archive)))
             self._is_trusted = self.is_remote
         return self._known
 
@@ -244,92 +214,14 @@ class ParquetStore(Store):
         return self.prefix + self.prefix[-1].join([folder, str(row), media.names.get(row)])
 
 
-class _Value(io.RawIOBase):
+class _Value(Seekable, io.RawIOBase):
     """A stream that asks for its bytes at each read, so that only the cache holds them."""
 
     def __init__(self, value: Callable[[], memoryview]) -> None:
         self._value, self._size, self._position = value, len(value()), 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        if (position := offset + (0, self._position, self._size)[whence]) < 0:
-            raise OSError(errno.EINVAL, "the position is before the start of the file")
-        self._position = position
-        return position
 
     def readinto(self, target: Any) -> int:
         data = self._value()[self._position :][: len(target)]
         target[: len(data)] = data
         self._position += len(data)
         return len(data)
-
-
-def _find_media(groups: RowGroups, file_stem: str) -> dict[str, Media]:
-    """The columns of ``{bytes, path}``, and then those of plain bytes in a known format."""
-    schema, every = groups.schema(), range(len(groups.starts) - 1)
-    features, count = _features(schema), groups.starts[-1]
-    media: dict[str, Media] = {}
-    kinds: set[object] = set()
-    for column in sorted(schema, key=lambda column: str(column.type) in BINARY):
-        inner = {one.name: str(one.type) for one in _children(column.type)}
-        field: Field = (column.name, "bytes") if inner.get("bytes") in BINARY else (column.name,)
-        if len(field) == 1 and str(column.type) not in BINARY:
-            continue
-        has_names = inner.get("path", "").startswith(("string", "large_string"))
-        stated = groups.values((column.name, "path"), every) if has_names else [None] * count
-        names = [_plain(name or "") or _plain(f"{file_stem}-{n}") for n, name in enumerate(stated)]
-        kind = features.get(column.name, {}).get("_type")
-        if not all(name.lower().endswith(SUFFIXES) for name in names):
-            suffix = _suffix_by_content(groups, field) or FEATURE_SUFFIXES.get(str(kind), "")
-            if not suffix and len(field) == 1:
-                continue
-            names = [n if n.lower().endswith(SUFFIXES) else n + suffix for n in names]
-        table = Records.from_columns({"name": names}).column(0)
-        is_listed = kind not in kinds and (kind is not None or not media)
-        media[_plain(column.name.replace("/", "_")) or "_"] = Media(field, table, is_listed)
-        kinds.add(kind)
-    if not media:
-        raise ValueError(
-            f"none of its columns {schema.names[:20]} holds audio, images or arrays as encoded "
-            "files. If it lists paths, pass pandas.read_parquet(path) as the source."
-        )
-    return media
-
-
-def _suffix_by_content(groups: RowGroups, field: Field) -> str:
-    values = (value for n in range(len(groups.starts) - 1) for value in groups.values(field, [n]))
-    for _, value in zip(range(8), filter(None, values), strict=False):  # A few may be damaged.
-        for suffix, signature in SIGNATURES.items():
-            if re.match(signature, value, re.DOTALL):
-                return suffix
-    return ""
-
-
-def _plain(stated: str) -> str:
-    """The last part of a path, as a name that is neither hidden nor special on any system."""
-    path = stated.partition("::")[0]  # The Hub writes a member as zip://name::archive.
-    path = path.partition("?")[0] if "://" in path else path  # A query may hold a credential.
-    return path.replace("\\", "/").rpartition("/")[2].lstrip(".")
-
-
-def _children(arrow_type: Any) -> list[Any]:
-    return [arrow_type.field(at) for at in range(arrow_type.num_fields)]
-
-
-def _holds_files(arrow_type: Any) -> bool:
-    inner = (child.type for child in _children(arrow_type))
-    return str(arrow_type) in BINARY or any(map(_holds_files, inner))
-
-
-def _features(schema: Any) -> dict[str, dict[str, Any]]:
-    """What Hugging Face ``datasets`` says of each column, if it wrote the file."""
-    try:
-        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return {name: one for name, one in features.items() if isinstance(one, dict)}
-    except (TypeError, KeyError, ValueError, AttributeError):
-        return {}

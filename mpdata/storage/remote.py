@@ -15,9 +15,10 @@ import numpy as np
 
 from mpdata.errors import ReadError, unreadable, without_secrets
 from mpdata.storage import network
-from mpdata.storage.clients import NOT_A_FILE, Client, Entries, Reply, Status, client_for
+from mpdata.storage.clients import Client, Entries, client_for
 from mpdata.storage.network import Failure, Refused, Unreachable
 from mpdata.storage.paths import WEB, absolute, is_hidden, is_pattern, split_url
+from mpdata.storage.replies import NOT_A_FILE, Reply, Status
 from mpdata.storage.store import CUT_SHORT, STORES, Range, Store, stamp_of
 from mpdata.storage.streams import PAGE, Piece, RemoteFile, noting_failure, pieces, visit, widened
 

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import errno
 import io
 import threading
 from collections.abc import Callable, Hashable, Iterator
@@ -11,6 +10,7 @@ from typing import Any
 from mpdata.errors import unreadable
 from mpdata.process.locks import process_lock
 from mpdata.storage.network import per_process
+from mpdata.storage.seekable import Seekable
 
 PAGE = 4096
 SMALL_FILE = 2**15  # One request for all of it costs less than a few for its parts.
@@ -113,7 +113,7 @@ def reading_header() -> Iterator[None]:
             pieces().drop(file)
 
 
-class RemoteFile(io.BufferedIOBase):
+class RemoteFile(Seekable, io.BufferedIOBase):
     """It holds no connection. It fetches little after a seek, and more as reading goes on.
 
     Args:
@@ -125,22 +125,10 @@ class RemoteFile(io.BufferedIOBase):
         self._position = self._run = 0  # The run is the bytes read since the last seek.
         self._piece: Piece = (0, b"")
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._position
-
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._size)[whence]
-        if position < 0:
-            raise OSError(errno.EINVAL, "the position is before the start of the file")
-        if not 0 <= position - self._position <= PAGE:
+        before, position = self._position, super().seek(offset, whence)
+        if not 0 <= position - before <= PAGE:
             self._run = 0
-        self._position = position
         return position
 
     def read(self, size: int | None = -1) -> bytes:

@@ -1,7 +1,7 @@
 """The members of a tar file, in the ustar, GNU or PAX format.
 
 A tar has no directory, so all its headers are read once. ``tarfile`` is not used for that: it is
-several times slower, and takes a damaged header for the end of the archive.
+slower, and takes a damaged header for the end of the archive.
 """
 
 import bisect

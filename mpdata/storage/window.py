@@ -1,11 +1,12 @@
 """A part of a file, as a file of its own."""
 
-import errno
 import io
 from typing import BinaryIO
 
+from mpdata.storage.seekable import Seekable
 
-class Window(io.BufferedIOBase):
+
+class Window(Seekable, io.BufferedIOBase):
     """The ``size`` bytes of a stream from ``start`` on. Closing it closes that stream.
 
     It has no ``fileno``, through which a library would read the whole file instead.
@@ -13,21 +14,6 @@ class Window(io.BufferedIOBase):
 
     def __init__(self, file: BinaryIO, start: int, size: int) -> None:
         self._file, self._start, self._size, self._position = file, start, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._position
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        if (position := int(offset) + (0, self._position, self._size)[whence]) < 0:
-            raise OSError(errno.EINVAL, "the position is before the start of the file")
-        self._position = position
-        return position
 
     def read(self, size: int | None = -1) -> bytes:
         count = self._ready(size)
