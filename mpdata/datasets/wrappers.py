@@ -12,6 +12,7 @@ from torch.utils.data import ConcatDataset, Dataset, Subset
 from mpdata.process.walk import attributes
 
 STOCK_GETTERS = (Subset.__getitem__, ConcatDataset.__getitem__)
+STOCK_PAIRS = ((STOCK_GETTERS[0], Subset.__getitems__), (STOCK_GETTERS[1], None))
 
 
 def members(dataset: object) -> list[Any]:
@@ -31,7 +32,7 @@ def leaves(dataset: object) -> list[Any]:
 def is_stock_wrapper(dataset: object) -> bool:
     """Whether it is a ``Subset`` or ``ConcatDataset`` that fetches items with torch's own code."""
     getters = (getattr(type(dataset), name, None) for name in ("__getitem__", "__getitems__"))
-    return tuple(getters) in ((STOCK_GETTERS[0], Subset.__getitems__), (STOCK_GETTERS[1], None))
+    return tuple(getters) in STOCK_PAIRS and "__getitems__" not in vars(dataset)
 
 
 class Share(NamedTuple):
@@ -82,7 +83,8 @@ def per_item(dataset: object, values_of: Callable[[Any], np.ndarray]) -> np.ndar
 
 def batch_source(dataset: object) -> object:
     """The dataset that torch asks for a whole batch: a plain ``Subset`` passes the request on."""
-    return batch_source(*members(dataset)) if type(dataset) is Subset else dataset
+    is_plain = type(dataset) is Subset and is_stock_wrapper(dataset)
+    return batch_source(*members(dataset)) if is_plain else dataset
 
 
 def reachable(dataset: object) -> list[Any]:

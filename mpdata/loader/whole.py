@@ -83,7 +83,7 @@ class WholeBatches:
         methods = self._methods(type(dataset))
         if methods is None or not methods.isdisjoint(vars(dataset)):
             raise OneByOne
-        if dataset.transform is not None:
+        if dataset.transform is not None or "__getitems__" in vars(dataset):
             raise OneByOne
         drawn = dataset._mpdata_batch_draws()
         return drawn, bool(drawn) and dataset._mpdata_seed is None

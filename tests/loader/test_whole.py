@@ -142,12 +142,21 @@ def with_own_method(path):
     return dataset
 
 
+def with_own_batches(dataset):
+    dataset.__getitems__ = lambda indices: [marked(dataset[index]) for index in indices]
+    return dataset
+
+
 USERS_CODE = {
     "__getitem__": OwnGetItem,
     "_read_item": OwnReadItem,
     "__getitems__": OwnGetItems,
     "mixin": Mixed,
     "method on the instance": with_own_method,
+    "__getitems__ on the instance": lambda path: with_own_batches(mpdata.ArrayDataset(path)),
+    "__getitems__ on a Subset": lambda path: with_own_batches(
+        Subset(mpdata.ArrayDataset(path), range(ROWS))
+    ),
     "transform": functools.partial(mpdata.ArrayDataset, transform=marked),
     "forwarding wrapper": lambda path: Forwarding(mpdata.ArrayDataset(path)),
     "subclass of ConcatDataset": lambda path: OwnConcat([mpdata.ArrayDataset(path)]),
@@ -167,6 +176,11 @@ def test_a_patched_class_is_not_bypassed(rows, monkeypatch):
     stock = mpdata.ArrayDataset.__getitem__
     monkeypatch.setattr(mpdata.ArrayDataset, "__getitem__", lambda *args: marked(stock(*args)))
     assert next(iter(mpdata.DataLoader(rows, batch_size=8)))["y"][1] == -1
+
+
+def test_a_patched_subset_is_not_bypassed(rows, monkeypatch):
+    monkeypatch.setattr(Subset, "__getitems__", lambda self, indices: [7] * len(indices))
+    assert next(iter(mpdata.DataLoader(Subset(rows, range(8)), batch_size=4))).tolist() == [7] * 4
 
 
 def test_a_transform_that_is_set_in_the_middle_of_a_pass_takes_effect(rows):
