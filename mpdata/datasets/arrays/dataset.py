@@ -3,6 +3,7 @@
 import bisect
 import contextlib
 import os
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -250,6 +251,7 @@ class ArrayDataset(BuiltinDataset):
             a if stamp is None else a._replace(stamp=stamp) for a in self._stored_arrays(file)
         ]
         reader = RowReader(self._mpdata_storage.of(arrays[0].path), arrays)
+        reader.owner = weakref.ref(self._mpdata_copies)  # The results of ``select`` share it.
         if self._mpdata_kept_blocks and not self._mpdata_cutting.by_file:
             reader.kept_chunks = self._mpdata_kept_blocks() * len(arrays)
         return reader

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,8 @@ class ArrayReader:
         # For each deflated stream, an inflater and its place in the file at every spacing.
         self._marks: dict[int, list[tuple[zlib._Decompress, int]]] = {}
         self._opened: dict[str, Any] = {}
+        # Readers of one owner share decoded chunks. A file may be rewritten and keep its stamp.
+        self.owner: Hashable = object()
         self._file = store.open(path)
 
     def close(self) -> None:
@@ -136,7 +138,7 @@ class ArrayReader:
             if len(self._opened) >= MAX_OPEN_ARRAYS:
                 self._opened.clear()
             if shape is not None:  # A signal's time may run along any axis.
-                name = self._store.stamp(self._path), key
+                name = self.owner, self._store.stamp(self._path), key
                 data = keeping_chunks(data, self._path, name, self.kept_chunks)
             self._opened[key] = data
         return self._opened[key]

@@ -1,6 +1,7 @@
 """Compressed HDF5 is inflated once, by ArrayDataset and through a handle."""
 
 import gc
+import os
 import warnings
 
 import h5py
@@ -63,6 +64,15 @@ def test_a_rewritten_file_is_not_served_from_the_cache(path):
     assert mpdata.ArrayDataset(path, "x")[0]["x"][1] == -1
     with pytest.raises(mpdata.ReadError, match="changed"):
         old[0]
+
+
+def test_a_new_dataset_reads_a_rewritten_file_of_the_same_size_and_time(path):
+    for values in (VALUES, -VALUES):
+        with h5py.File(path, "w") as file:
+            file.create_dataset("x", data=values, chunks=(64, 4), fletcher32=True)
+        os.utime(path, (1e9, 1e9))
+        with mpdata.ArrayDataset(path) as dataset:
+            assert np.array_equal(dataset[0]["x"], values[0])
 
 
 def test_a_cache_that_thrashes_stays_bounded_and_points_to_the_sampler_once(
