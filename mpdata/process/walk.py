@@ -12,8 +12,8 @@ import pathlib
 import sys
 import sysconfig
 import types
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from mpdata.process.kinds import kind_of
 ATOMS = (str, bytes, int, float, complex, type(None), range, pathlib.PurePath, np.generic)
 OPAQUE = (*ATOMS, types.ModuleType, logging.Logger, memoryview, bytearray)
 SEQUENCES = (list, tuple, collections.deque, set, frozenset)
+RETRIES = 100
 PACKAGES = sysconfig.get_path("purelib")  # This imports a module, which a fork hook must not do.
 
 
@@ -146,11 +147,12 @@ def _items(path: str, value: Any, sample: int | None) -> Iterable[tuple[str, obj
     if issubclass(cls, dict):
         pairs = dict.items(value)
         if sample and len(pairs) > sample:  # Only the two ends of a dict are quick to reach.
-            chosen = [*islice(pairs, sample // 2), *islice(reversed(pairs), sample // 2)]
+            half = sample // 2
+            chosen = _listed(lambda: chain(islice(pairs, half), islice(reversed(pairs), half)))
         elif not sample and _only_atoms([*dict.keys(value), *dict.values(value)]):
             return
         else:
-            chosen = list(pairs)
+            chosen = _listed(lambda: pairs)
         for key, item in chosen:
             label = repr(key) if issubclass(type(key), ATOMS) else "..."
             yield f"{path}[{label}]", item
@@ -162,9 +164,17 @@ def _items(path: str, value: Any, sample: int | None) -> Iterable[tuple[str, obj
                 for i in _positions(base.__len__(value), sample):
                     yield f"{path}[{i}]", base.__getitem__(value, i)
         else:
-            items = list(islice(base.__iter__(value), sample))
+            items = _listed(lambda: islice(base.__iter__(value), sample))
             if sample or not _only_atoms(items):
                 yield from ((f"{path}[{i}]", item) for i, item in enumerate(items))
+
+
+def _listed(items: Callable[[], Iterable[Any]]) -> list[Any]:
+    """A list of a container's items. It starts again if another thread changes the container."""
+    for _ in range(RETRIES):
+        with contextlib.suppress(RuntimeError):
+            return list(items())
+    return list(items())
 
 
 def _positions(length: int, sample: int | None) -> Iterable[int]:

@@ -2,6 +2,7 @@
 
 import _thread
 import io
+import mmap
 import pickle
 import random
 import threading
@@ -14,6 +15,7 @@ import torch
 
 import mpdata
 from mpdata.errors import ArgumentError
+from mpdata.process.shared import share
 from tests.files import ROWS, SUFFIXES, open_plain, opener, read, write_all
 from tests.helpers import QUICK
 
@@ -200,6 +202,21 @@ def test_a_handle_with_a_position_is_refused_until_it_is_lazy(paths, suffix):
         dataset.closed = handle
     assert list(threaded(dataset)) == [row.tobytes() for row in ROWS[:12]]
     getattr(dataset.held, "close", bool)()
+
+
+def test_a_memory_map_is_refused_only_if_the_code_seeks():
+    with mmap.mmap(-1, 12) as held:
+        assert list(threaded(Calls(lambda n: held[n]))) == [0] * 12
+        with pytest.raises(ArgumentError, match=r"held is an open mmap"):
+            iter(threaded(Calls(lambda n: held.seek(n) or held.read(1))))
+
+
+def test_the_memory_maps_of_mpdatas_tables_are_not_refused(clips):
+    dataset = mpdata.AudioChunkDataset(clips, 16)
+    own = Calls(lambda n: dataset.handle(n).seek(n), held=dataset)
+    own.block = share(bytes(8))
+    with dataset:
+        assert list(threaded(own)) == list(range(12))
 
 
 def test_a_handle_that_is_opened_on_first_use_is_refused_before_any_batch():

@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
@@ -14,6 +15,19 @@ class Sample:
 
 def found(root):
     return [value for _, value in walk(root, budget=400)]
+
+
+@pytest.mark.parametrize("kind", [dict.fromkeys, set])
+def test_a_container_that_another_thread_fills_is_still_searched(kind, monkeypatch):
+    held, added = kind([Sample, *range(2, 60)]), [1]
+
+    def interrupted(values, count):
+        part = itertools.islice(values, count and 100)
+        held.update(kind(added))  # Only the first call changes the size.
+        return part
+
+    monkeypatch.setattr("mpdata.process.walk.islice", interrupted)
+    assert Sample in found(held)
 
 
 def test_a_search_with_a_budget_does_not_grow_with_the_records():
