@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from mpdata.datasets.sources import resolve
+from mpdata.datasets.sources import require_path, resolve
 from mpdata.errors import ArgumentError, RecordError, listing, warn
 from mpdata.storage.mounts import Storage
 from mpdata.storage.paths import AnyPath, as_prefix
@@ -14,6 +14,7 @@ def class_rows(
     root: AnyPath, suffixes: tuple[str, ...], options: Mapping[str, Any]
 ) -> tuple[list[dict[str, str]], dict[str, Any]]:
     """The rows and the constructor's arguments. Both are in the order of torchvision's folders."""
+    require_path(root)
     storage = Storage(options=options.get("storage_options"), cache=options.get("cache"))
     found = resolve(storage, os.path.expanduser(root))
     if found.kind != "folder":

@@ -131,6 +131,12 @@ def sources_in(source: object, argument: str = "source") -> list[Named]:
     return [Named(os.path.expanduser(name), stated) for name, stated in named]
 
 
+def require_path(root: object) -> None:
+    """Refuse a ``root`` of ``from_folder`` that is no path at all."""
+    if not isinstance(root, str | os.PathLike):
+        raise ArgumentError(f"root must be the path of a folder, not {root!r}.")
+
+
 def root_folder(storage: Storage, root: object) -> str:
     """``root`` as an absolute path, or "" if there is none."""
     if isinstance(root, str | os.PathLike) and os.fspath(root):

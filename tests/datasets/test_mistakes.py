@@ -35,6 +35,12 @@ def test_the_splits_of_an_unknown_layout_are_not_split_again(tmp_path, splits):
         mpdata.ReidSplits.from_folder(tmp_path)
 
 
+@pytest.mark.parametrize("name", ["ImageListDataset", "AudioChunkDataset", "ReidSplits"])
+def test_a_root_that_is_no_path_is_refused(name):
+    with pytest.raises(mpdata.ArgumentError, match="root must be the path of a folder, not None"):
+        getattr(mpdata, name).from_folder(None)
+
+
 def test_one_identity_may_have_a_splits_word_in_its_name(tmp_path):
     for name in ("toy_train", "duck"):
         picture(tmp_path / name / "a.jpg"), picture(tmp_path / name / "b.jpg")

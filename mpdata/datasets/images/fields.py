@@ -64,6 +64,12 @@ def by_name(header: Sequence[object]) -> dict[str, list[int]]:
     return places
 
 
+def label_as_pid(header: Sequence[object]) -> object:
+    """The name of the column that gives the pids if that is "label", and otherwise None."""
+    names = (header[at] for at in by_name(header).get("pid", ()))
+    return next((name for name in names if plain_name(name) == "label"), None)
+
+
 def _places(header: Sequence[object]) -> dict[str, int]:
     """By name, or else by order."""
     named = by_name(header)

@@ -13,6 +13,7 @@ from mpdata.process.records.table import Records
 UNLABELLED = -1
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
 PASS_INTS = "Pass ints, or coerce=True to convert them."
+USE_LABEL = "To use the labels as the names of classes, pass label={!r} instead."
 CORRECT = "Correct those rows, or leave them out."
 
 Label = int | str
@@ -58,6 +59,11 @@ def faults(values: Sequence[Any], coerce: bool) -> Iterator[tuple[int, str]]:
             yield row, CORRECT
         elif not coerce and not _is_int_type(type(value)):
             yield row, PASS_INTS
+
+
+def is_name(value: object) -> bool:
+    """Whether it is text that spells no number."""
+    return isinstance(value, str) and bool(value.strip()) and not _DIGITS.fullmatch(value)
 
 
 def describe(value: object) -> str:

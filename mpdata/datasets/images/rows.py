@@ -3,14 +3,14 @@
 import functools
 import os
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from mpdata.datasets.images import ids, list_files
-from mpdata.datasets.images.fields import FIELDS, find_fields
+from mpdata.datasets.images.fields import FIELDS, find_fields, label_as_pid
 from mpdata.datasets.images.root import MISSING, UNCHECKED, ImageRoot
 from mpdata.datasets.tables import Origin
 from mpdata.errors import (
@@ -44,6 +44,7 @@ class Columns:
     # By field, the numbers that its labels must get because other lists share them.
     numbers: dict[str, dict[ids.Label, int]] = field(default_factory=dict)
     tables: list[Table] = field(default_factory=list)  # All that the rows come from, in order.
+    header: Sequence[object] = ()  # The names that the source gave its columns, if any.
 
     @functools.cached_property
     def origins(self) -> list[Origin]:
@@ -80,12 +81,15 @@ def split(records: Rows, root: ImageRoot) -> Columns:
     if isinstance(records, ListText):
         values, table = list_files.read(records, root)
         columns = Columns(values, source=records.path, lines=table.lines, tables=[table])
+        columns.header = table.header or ()
     elif hasattr(records, "iloc") and hasattr(records, "columns"):
         places = find_fields(list(records.columns), lambda at: records.iloc[:, at])
         columns = Columns({name: _values(records.iloc[:, at]) for name, at in places.items()})
+        columns.header = list(records.columns)
     elif isinstance(records, Records) and records.names:
         places = find_fields(records.names, records.column)
         columns = Columns({name: list(records.column(at)) for name, at in places.items()})
+        columns.header = records.names
     elif isinstance(records, Iterable) and not isinstance(records, bytes | Mapping):
         columns = _split_rows(list(records))
     else:
@@ -105,6 +109,7 @@ def _values(series: Any) -> list[Any]:
 
 
 def _split_rows(rows: list[Any]) -> Columns:
+    keys: list[Any] = []
     if rows and isinstance(rows[0], Mapping):
         dicts = [row for row in rows if isinstance(row, Mapping)]
         keys = list(dict.fromkeys(key for row in dicts for key in row))
@@ -130,7 +135,8 @@ def _split_rows(rows: list[Any]) -> Columns:
     if malformed or len(valid) > 1:
         rows = [("?", 0, 0, 0) if at in malformed else (*row, 0, 0) for at, row in enumerate(rows)]
     names = FIELDS[: max(valid, default=2)]
-    return Columns({name: [row[at] for row in rows] for at, name in enumerate(names)}, malformed)
+    values = {name: [row[at] for row in rows] for at, name in enumerate(names)}
+    return Columns(values, malformed, header=keys)
 
 
 def _width(row: object) -> int:
@@ -153,6 +159,9 @@ def check(
         faults = dict(ids.faults(columns.values.get(name, ()), coerce))
         bad[name] = set(faults)
         fixes += set(faults.values())
+    has_names = any(ids.is_name(columns.values["pid"][row]) for row in bad["pid"])
+    if has_names and (label := label_as_pid(columns.header)):
+        fixes.append(ids.USE_LABEL.format(label))
     stamps = root.stamps(paths) if check_files else np.full(len(paths), UNCHECKED, np.int64)
     missing = np.flatnonzero(stamps == MISSING).tolist()
     bad["file"] = set(missing) - bad["path"] - set(columns.malformed)

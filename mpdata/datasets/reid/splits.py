@@ -19,6 +19,7 @@ from mpdata.datasets.images.ids import UNLABELLED
 from mpdata.datasets.images.root import ImageRoot
 from mpdata.datasets.images.sources import find_rows
 from mpdata.datasets.reid import layouts as reid_layouts
+from mpdata.datasets.sources import require_path
 from mpdata.datasets.tables import SourceColumns
 from mpdata.errors import ArgumentError, RecordError, listing, warn
 from mpdata.process.records.table import Records
@@ -170,6 +171,7 @@ class ReidSplits:
             >>> len(splits.train), len(splits.query), len(splits.gallery)
             (6, 2, 4)
         """
+        require_path(root)
         storage = Storage(options=options.get("storage_options"))
         place, rows = reid_layouts.find(
             root, subfolder, test_fraction, split_seed, storage, include_val

@@ -13,6 +13,8 @@ from mpdata.datasets.wrappers import leaves, per_item
 from mpdata.errors import ArgumentError, whole_number
 from mpdata.process.records.table import Records
 
+LARGEST_BATCH = 2**31
+
 
 class IdentitySampler(EpochSampler):
     """A batch sampler that gives P identities with K images each, for triplet and similar losses.
@@ -71,6 +73,10 @@ class IdentitySampler(EpochSampler):
         if rest:
             raise ArgumentError(
                 f"batch_size={batch_size} must be a multiple of instances={instances}."
+            )
+        if self.batch_size > LARGEST_BATCH:
+            raise ArgumentError(
+                f"batch_size={batch_size} with instances={instances} is too large. Lower both."
             )
         _require_one_numbering(leaves(dataset))
         pids = per_item(dataset, _pids)

@@ -98,6 +98,17 @@ def test_what_cannot_be_converted_is_refused_without_suggesting_coerce(value, co
     assert "coerce" not in str(caught.value)
 
 
+def test_names_in_place_of_pids_point_to_label(tmp_path):
+    (path := tmp_path / "list.csv").write_text("path,label\na.jpg,dog\nb.jpg,cat\n")
+    for source in (path, pd.read_csv(path), pd.read_csv(path).to_dict("records")):
+        with pytest.raises(RecordError, match="label='label'"):
+            build(source)
+        assert build(source, label="label").classes == ["cat", "dog"]
+    with pytest.raises(RecordError) as caught:
+        build([{"path": "a.jpg", "pid": "ann", "label": "dog"}])
+    assert "label=" not in str(caught.value)
+
+
 def test_one_error_counts_the_rows_shows_the_first_and_gives_each_fix(tmp_path):
     (tmp_path / "a.jpg").touch()
     rows = [("a.jpg", 0, 0), ("a.jpg", "0", None), ("b.jpg", 0, 0), "a.jpg", (None, 0, 0)]

@@ -76,6 +76,7 @@ def test_pids_are_found_without_reading_images():
     [
         ((PIDS, 10), "multiple of instances"),
         ((PIDS, 64), "needs 16 identities, but there are 13"),
+        ((PIDS, 10**30, 10**30), "too large"),
         ((PIDS, 8, 0), "instances must be"),
         ((object(), 8), "Cannot find the pids"),
         (([], 8), "Cannot find the pids"),
