@@ -52,6 +52,12 @@ class Table:
 CACHED = "@functools.lru_cache(8)\ndef archive():\n    return zipfile.ZipFile('a'){}\n"
 CONFIG = "from yacs.config import CfgNode\n_C = CfgNode()\ncfg = _C\nSIZE = 1\n"
 READS = "import config\nfrom config import cfg\n" + dataset(item="return cfg.A.B * config.SIZE")
+JOBS = "jobs = {}\ncount = 0 if jobs <= 1 else jobs\nlist(DataLoader([], num_workers=count))"
+
+
+def reopened(middle, mark=""):
+    """A dataset that opens a file in one arm of an ``if``, and then keeps the variable."""
+    return dataset(f"x = None\nif path:\n    x = open(path){mark}\n{middle}\nself.x = x")
 
 
 def configured(change, config=""):
@@ -97,6 +103,14 @@ CASES = {
         item="return i.cuda()", after=load("Rows(1)", more=", multiprocessing_context='spawn'")
     ),
     # What never meets a worker
+    "container_of_datasets": dataset("self.f = lambda: 1  # MP104??", head="class DatasetList:"),
+    "dataset_by_its_name": dataset("self.f = lambda: 1  # MP104", head="class DatasetFromList:"),
+    "container_that_is_loaded": dataset(
+        "self.f = lambda: 1  # MP104", head="class DatasetList:", after=load("DatasetList(1)")
+    ),
+    "constants_choose_no_workers": JOBS.format(1),
+    "constants_choose_workers": JOBS.format(2) + "  # MP107",
+    "setting_chooses_workers": JOBS.format("1\njobs += os.cpu_count()") + "  # MP107",
     "handle_without_workers": dataset("self.f = open(path)  # MP101??", after=load("Rows(1)", 0)),
     "lambda_for_another_loader": KEEPS + load("Rows(abs)") + load("Rows(lambda: 1)", 0),
     "lambda_in_a_script_without_workers": files(
@@ -199,6 +213,10 @@ CASES = {
     "config_set_on_import_too": configured("set_b()", "def set_b():\n    _C.A.B = 2\nset_b()\n"),
     "setter_that_nothing_calls": configured("pass", "def set_b():\n    _C.A.B = 2\n"),
     # Handles
+    "replaced_in_its_branch": reopened("    x = list(x)"),
+    "replaced_in_another_branch": reopened("else:\n    x = []", "  # MP101"),
+    "replaced_only_sometimes": reopened("    if transform:\n        x = list(x)", "  # MP101"),
+    "passed_on_in_its_branch": reopened("    x = [x]", "  # MP101"),
     "pid_check_and_a_read": TABLE.format("  # MP101") + dataset("self.t = Table()\nself.t.row(0)"),
     "pid_check_and_no_read": TABLE.format("") + dataset("self.t = Table()", "self.t.row(i)"),
     "pid_check_read_and_closed": TABLE.format("")

@@ -215,6 +215,7 @@ def _live_in_scope(node: ast.Name | ast.Attribute) -> tuple[list[Binding], bool]
     outer = list(nodes.parents(node)) if bindings else []
     statement = next((n for n in outer if isinstance(n, ast.stmt)), node)
     found: list[Binding] = []
+    replacing: list[ast.AST] = []
     for binding in reversed(bindings):
         binder = binding.target
         while not isinstance(binder, ast.stmt | ast.comprehension | ast.arg):
@@ -225,13 +226,29 @@ def _live_in_scope(node: ast.Name | ast.Attribute) -> tuple[list[Binding], bool]
         elif nodes.scope(binding.target) is not nodes.scope(node) or isinstance(binder, ast.arg):
             found.append(binding)
         elif binder.lineno <= node.lineno and binder is not statement:
+            if any(_replaces(later, binder) for later in replacing):
+                continue
             found.append(binding)
+            if isinstance(binder, ast.Assign | ast.AnnAssign) and not binding.is_element:
+                replacing.append(binder)
             orelse = getattr(nodes.parent(binder), "orelse", [])
             beside = [n for n in outer if nodes.parent(n) is nodes.parent(binder)]
             always_runs = any((binder in orelse) == (n in orelse) for n in beside)
             if always_runs and not binding.is_element:
                 return found, True
     return found, False
+
+
+def _replaces(later: ast.AST, earlier: ast.AST) -> bool:
+    """Whether the later statement always runs after the earlier one, in an arm of an ``if``."""
+    choice = nodes.parent(later)
+    if not isinstance(choice, ast.If) or later is earlier:
+        return False
+    arm = choice.body if later in choice.body else choice.orelse
+    if not any(outer in arm for outer in [earlier, *nodes.parents(earlier)]):
+        return False
+    is_tried = any(isinstance(outer, ast.Try) for outer in nodes.parents(choice))
+    return not is_tried and not nodes.contains(ast.Break | ast.Continue, *arm)
 
 
 @nodes.cached

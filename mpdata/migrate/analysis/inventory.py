@@ -13,6 +13,7 @@ from mpdata.migrate.analysis.worker_class import WorkerClass
 from mpdata.report.findings import NOTE
 
 _DATASET = re.compile(r"Dataset|DataSet|DataPipe|ImageFolder|torchvision\.datasets\.")
+_OF_DATASETS = re.compile(r"Data[sS]ets?(Sequence|Stream|List|Dict|Collection|Catalog|Registry)$")
 _OTHER_BASE = re.compile(r"(?i)dict|list|tuple|mapping|module|sequential|enum|sampler|loader")
 # A file with none of these has no dataset, and no subclass that opens a handle.
 _DATASET_HINTS = (
@@ -164,8 +165,8 @@ class Inventory:
         getter = classes.resolve(cls, "__getitem__")
         if not getter or any(map(_OTHER_BASE.search, classes.base_names(cls))):
             return None
-        if any(map(_DATASET.search, own)):
-            return True
+        if named := list(filter(_DATASET.search, own)):
+            return not all(map(_OF_DATASETS.search, named))  # Its items may be whole datasets.
         if not re.search(_HANDLE_HINTS, nodes.source(cls).code):
             return None
         # Readers of videos and tables have the same two methods, so these alone are no proof.

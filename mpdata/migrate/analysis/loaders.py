@@ -1,6 +1,7 @@
 """The calls that make a loader, and what the source shows about its workers."""
 
 import ast
+import operator
 import re
 from typing import NamedTuple
 
@@ -8,6 +9,14 @@ from mpdata.migrate.analysis import classes, flow, names, nodes
 from mpdata.report.findings import ERROR, NOTE
 
 _TORCH = re.compile(r"torch\.utils\.data\.(dataloader\.)?DataLoader")
+_COMPARISONS = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
 
 
 class Loader(NamedTuple):
@@ -57,6 +66,7 @@ def as_loader(call: ast.Call) -> Loader | None:
     if not count and (sets_its_own or not all(_is_literal(one.node) for one in found if one.steps)):
         known.add(None)
     workers = None if len(known) > 1 or (count and not known) else next(iter(known), 0)
+    workers = _fixed(count) if workers is None else workers
     methods = flow.strings(nodes.argument(call, "multiprocessing_context"))
     methods = methods or re.findall(r"set_start_method\(\s*.(\w+)", nodes.source(call).code)
     is_mpdata = any(kind.startswith("mpdata.") for kind in kinds)
@@ -67,6 +77,23 @@ def as_loader(call: ast.Call) -> Loader | None:
 
 def _count(value: ast.AST) -> int | None:
     return value.value if isinstance(value, ast.Constant) and isinstance(value.value, int) else None
+
+
+def _fixed(node: ast.AST | None, depth: int = 0) -> int | None:
+    """The number, if constants alone decide it, as in ``jobs = 1`` and ``0 if jobs < 2 else 4``."""
+    if node is None or depth > 8:
+        return None
+    if isinstance(node, ast.Name):
+        found = names.lookup(node)
+        is_set_once = len(found) == 1 and not found[0].steps and not found[0].is_element
+        return _fixed(found[0].value, depth + 1) if is_set_once else None
+    if isinstance(node, ast.IfExp) and (test := _fixed(node.test, depth + 1)) is not None:
+        return _fixed(node.body if test else node.orelse, depth + 1)
+    if isinstance(node, ast.Compare) and len(node.ops) == 1:
+        compare = _COMPARISONS.get(type(node.ops[0]))
+        left, right = _fixed(node.left, depth + 1), _fixed(node.comparators[0], depth + 1)
+        return compare(left, right) if compare and left is not None and right is not None else None
+    return _count(node)
 
 
 def _is_literal(options: ast.AST) -> bool:
