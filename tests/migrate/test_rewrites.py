@@ -387,6 +387,14 @@ GUARD = 'if __name__ == "__main__":\n'
             f"step(1)\ndef f(): pass\n{WORK}import json\nclass A: pass\nf()\n",
             f"def f(): pass\nimport json\nclass A: pass\n{GUARD}    step(1)\n    {WORK}    f()\n",
         ),
+        (
+            f"step(1)\n# Training\n\n# For the log\nimport json\n{WORK}",
+            f"\n# For the log\nimport json\n{GUARD}    step(1)\n    # Training\n    {WORK}",
+        ),
+        (
+            f"step(1)\nclass A:\n    @no_grad()\n    def f(self): pass\n{WORK}",
+            f"class A:\n    @no_grad()\n    def f(self): pass\n{GUARD}    step(1)\n    {WORK}",
+        ),
         (f"{WORK}{GUARD}    step(2)\n", f"{GUARD}    {WORK}    step(2)\n"),
         # The rest need their order: a name is defined again, or a step may prepare a file.
         (
@@ -406,3 +414,10 @@ GUARD = 'if __name__ == "__main__":\n'
 def test_script_gets_one_guard_unless_its_order_matters(old, new, tmp_path):
     head = TORCH + "DataLoader\n"
     assert migrated(tmp_path, head + old) == head + new
+
+
+def test_no_guard_lets_each_worker_start_an_experiment(tmp_path):
+    script = "import wandb\nrun = wandb.init()\n" + dataset(item="return run.config.scale") + WORK
+    write(tmp_path, {"a.py": IMPORTS + script})
+    assert [finding.code for finding in migrate(tmp_path)] == ["MP107"]
+    assert (tmp_path / "a.py").read_text(encoding="utf-8") == IMPORTS + script

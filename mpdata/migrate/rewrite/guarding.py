@@ -22,6 +22,8 @@ _PREPARES_IMPORTS = re.compile(r"chdir|system|run|(check_)?call|Popen|write\w*|d
 _FIRST_INDENTS = re.compile(r"(?m)^\w.*:\s*\n([ \t]+)\w")
 # Calls that would give each worker a different result from the parent's.
 _VARYING = re.compile(r"rand.*|shuffle|mk[ds]temp|\w*Temporary\w+|uuid\d|time|now|strftime|input")
+# Calls that start an experiment's log or join a process group, which only the parent may do.
+_ONCE = re.compile(r"wandb\.init|mlflow\.start_run|.*\.(SummaryWriter|init_process_group)")
 
 
 def add_guard(source: Source, starts: list[ast.stmt]) -> list[Edit]:
@@ -82,7 +84,8 @@ def _can_precede(statement: ast.stmt, steps: list[ast.stmt]) -> bool:
     if isinstance(statement, ast.Import | ast.ImportFrom):
         return not any(map(_PREPARES_IMPORTS.fullmatch, done))
     bodies = [s for node in inside if isinstance(node, nodes.Function) for s in node.body]
-    later = set(nodes.find(ast.Call, *bodies, *getattr(statement, "decorator_list", [])))
+    decorators = [one for node in inside for one in getattr(node, "decorator_list", [])]
+    later = set(nodes.find(ast.Call, *bodies, *decorators))
     is_inert = later.issuperset(nodes.find(ast.Call, statement))
     # A call may read a file or a setting that any other call has prepared.
     return (is_inert and not _is_setup(statement)) or done <= {"print"}
@@ -111,6 +114,7 @@ def _is_repeatable(statement: ast.stmt) -> bool:
     """Whether each worker can safely run it again and get the same result as the parent."""
     return not any(
         _VARYING.fullmatch(nodes.last_name(call.func))
+        or _ONCE.fullmatch(names.qualified(call.func))
         or ".random." in f".{names.qualified(call.func)}"
         or (openers.kind_of(call) not in (None, openers.LMDB) and openers.writes(call))
         for call in nodes.find(ast.Call, *classes.with_callees([statement]))
@@ -198,6 +202,7 @@ def _guard(
     indent = statistics.mode(_FIRST_INDENTS.findall(module.code) or [None])
     lines_of = dict(zip(body, groups, strict=True))
     ordered = _reordered(body, guarded)
+    _leave_headings(lines_of, ordered, guarded)
     for at, statement in enumerate(ordered[1:]):  # The script's own guard takes the steps above it.
         if ordered[at] in guarded and _is_plain_guard(statement):
             own = cast(cst.If, lines_of[statement][0])
@@ -216,6 +221,27 @@ def _guard(
             lines = [cst.If(test, cst.IndentedBlock(lines, indent=indent), leading_lines=gap)]
         result += lines
     return module.with_changes(body=result)
+
+
+def _leave_headings(
+    lines_of: "dict[ast.stmt, list[cst.BaseStatement]]",
+    ordered: list[ast.stmt],
+    guarded: set[ast.stmt],
+) -> None:
+    """A comment with a blank line below it heads a section, so it stays when an import moves."""
+    body = list(lines_of)
+    for at, statement in reversed(list(enumerate(body))):
+        step = next((later for later in body[at:] if later in guarded), None)
+        if step is None or ordered.index(statement) >= at:
+            continue
+        moved, stays = (cast("cst.If", lines_of[one][0]) for one in (statement, step))
+        above = list(moved.leading_lines)
+        cut = max((n for n, line in enumerate(above) if not line.comment), default=0)
+        if any(line.comment for line in above[:cut]):
+            lines_of[statement][0] = moved.with_changes(leading_lines=above[cut:])
+            lines_of[step][0] = stays.with_changes(
+                leading_lines=[*above[:cut], *stays.leading_lines]
+            )
 
 
 def _is_plain_guard(statement: ast.stmt) -> bool:
