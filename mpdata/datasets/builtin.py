@@ -9,7 +9,7 @@ from typing import Any, SupportsIndex, TypeVar
 import numpy as np
 import torch
 
-from mpdata.datasets import read_ahead, seeds
+from mpdata.datasets import held_generators, read_ahead, seeds
 from mpdata.datasets.base import LazyFileDataset
 from mpdata.datasets.batches import Batch, Columns, OneByOne
 from mpdata.datasets.blocks import file_blocks
@@ -230,15 +230,17 @@ class BuiltinDataset(LazyFileDataset):
         assert self.transform is not None
         epoch = self._mpdata_epoch.get()
         if self._mpdata_seed is not None:
-            held = seeds.generators_of(self.transform, epoch)
+            held = held_generators.generators_of(self.transform, epoch)
             with seeds.seeded_globals(self._mpdata_random(index, "transform")):
                 if not held:
                     return self.transform(value)
-                with seeds.seeded(held, self._mpdata_random(index, "held")):
+                with held_generators.seeded(held, self._mpdata_random(index, "held")):
                     return self.transform(value)
         # With no seed and no worker, the transform's own generators advance as they should.
-        if (worker := seeds.this_worker()) and (held := seeds.generators_of(self.transform, epoch)):
-            with seeds.seeded(held, seeds.worker_bits(worker, epoch, index)):
+        if (worker := seeds.this_worker()) and (
+            held := held_generators.generators_of(self.transform, epoch)
+        ):
+            with held_generators.seeded(held, seeds.worker_bits(worker, epoch, index)):
                 return self.transform(value)
         return self.transform(value)
 

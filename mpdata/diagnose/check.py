@@ -13,7 +13,7 @@ from mpdata.diagnose.trial import comparisons, runs, sandbox
 from mpdata.diagnose.trial.runs import Baseline, TrialEpoch
 from mpdata.diagnose.trial.sandbox import Outcome
 from mpdata.errors import ArgumentError, TransferError
-from mpdata.loader.threads import HANDLE_FIX, shared_handles
+from mpdata.loader.shared_handles import HANDLE_FIX, shared_handles
 from mpdata.process.culprits import Explanation
 from mpdata.report.findings import ERROR, NOTE, WARNING
 

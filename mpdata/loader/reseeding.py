@@ -4,7 +4,7 @@ import collections
 
 import torch.utils.data
 
-from mpdata.datasets import seeds
+from mpdata.datasets import held_generators, seeds
 from mpdata.process import shared
 from mpdata.process.generators import held_by
 
@@ -27,4 +27,4 @@ class Reseeder:
         info = torch.utils.data.get_worker_info()
         assert info is not None
         bits = seeds.mix("reseed", info.seed, info.id, self._pass.view.cast("Q")[0])
-        seeds.reseed(held_by(roots), bits)
+        held_generators.reseed(held_by(roots), bits)

@@ -1,13 +1,10 @@
 """What ``DataLoader(..., worker_method="thread")`` does."""
 
 import contextlib
-import io
 import math
-import mmap
 import os
 import threading
 import time
-import types
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
@@ -23,15 +20,12 @@ from mpdata.datasets import seeds
 from mpdata.datasets.base import datasets_in
 from mpdata.datasets.builtin import BuiltinDataset
 from mpdata.errors import ArgumentError, one_of
+from mpdata.loader.shared_handles import BUDGET, HANDLE_FIX, shared_handles
 from mpdata.process.epoch import PinnedEpochs
-from mpdata.process.kinds import kind_of
-from mpdata.process.shared import Segment
-from mpdata.process.walk import is_users, walk
+from mpdata.process.walk import walk
 
-BUDGET = 2000  # The objects to search for shared handles, under the dataset and under collate_fn.
 STEP = 0.2  # Windows notices Ctrl-C only between waits.
 LONGEST_JOIN = 5.0  # A thread cannot be killed, so one that is stuck in a read is left behind.
-HANDLE_FIX = "Open it with mpdata.lazy(opener, path), so that each thread has its own."
 
 Task = tuple["Future[Any]", Any]  # Where a batch goes, and its indices.
 
@@ -54,37 +48,6 @@ def uses_threads(loader: Any) -> bool:
     raise ArgumentError(
         f'worker_method="thread" does not take {problem}. Leave one of the two out.'
     )
-
-
-def shared_handles(dataset: object, collate_fn: object) -> Iterator[tuple[str, str]]:
-    """The path of each handle whose position threads would share, and a sentence about it."""
-    held = [*walk(dataset, budget=BUDGET), *walk(collate_fn, "loader.collate_fn", budget=BUDGET)]
-    functions = (v for _, v in held if type(v) is types.FunctionType and is_users(v))
-    names_used = {name for function in functions for name in function.__code__.co_names}
-    own_maps = {id(value.map) for _, value in held if type(value) is Segment}
-    for path, value in held:
-        if (
-            "._mpdata_" not in path
-            and id(value) not in own_maps
-            and _has_position(value, names_used)
-        ):
-            name = type(value).__name__
-            yield path, f"{path} is an open {name}, which threads cannot safely read at once"
-
-
-def _has_position(value: Any, names_used: set[str]) -> bool:
-    kind = kind_of(value)
-    with contextlib.suppress(Exception):  # Each library has its own error for a closed handle.
-        if issubclass(type(value), mmap.mmap):  # Slicing it is safe, but it has a position too.
-            return "seek" in names_used and not value.closed
-        if kind is None:
-            cls = type(value)  # Text in memory is most likely a log.
-            is_file = issubclass(cls, io.IOBase) and not issubclass(cls, io.TextIOBase)
-            return is_file and not value.closed and value.readable() and value.seekable()
-        if kind.seeks and not kind.is_safe_to_share(value, names_used):
-            parts = [part for _, part in walk(value, seen={id(type(value))})]
-            return kind.file_name(value, parts) is not None
-    return False
 
 
 def _seeds_globals(dataset: object) -> bool:

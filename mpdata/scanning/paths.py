@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from mpdata.datasets.arrays.dataset import ArrayDataset
-from mpdata.datasets.audio.clips import NO_SAMPLES, common_rate, holds_arrays
+from mpdata.datasets.audio.agreement import common_rate
+from mpdata.datasets.audio.clips import NO_SAMPLES
 from mpdata.datasets.audio.dataset import AudioChunkDataset
 from mpdata.datasets.audio.entries import Entries, Entry
+from mpdata.datasets.audio.headers import holds_arrays
 from mpdata.datasets.audio.list_files import read_entries
 from mpdata.datasets.audio.rows import AudioRows, clip_files
 from mpdata.datasets.images import rows as image_rows

@@ -86,7 +86,7 @@ class Cutting(NamedTuple):
             hint = "" if self.by_file else " The first axis is the rows, unless unit='file'."
             why = f"has too many axes for its arrays.{hint}"
         elif len(fields) > 1:
-            why = "needs arrays whose last axes are equal. Choose some with keys=."
+            why = "needs arrays whose last axes are equal. Put channels first, or pass keys=."
         elif any(size < wanted for size, wanted in zip(fields.pop(), self.patch, strict=True)):
             why = "is larger than its arrays."
         else:

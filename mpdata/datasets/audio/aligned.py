@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from mpdata.datasets.audio.clips import Clip, clips_in
+from mpdata.datasets.audio.clips import Clip
+from mpdata.datasets.audio.headers import clips_in
 from mpdata.datasets.indexing import Indexer
 from mpdata.datasets.partners import Partners, find_partners
 from mpdata.errors import ArgumentError, ReadError

@@ -10,6 +10,7 @@ from typing import Any, SupportsIndex, TypeVar
 import numpy as np
 
 from mpdata.datasets import display
+from mpdata.datasets.audio import agreement, headers
 from mpdata.datasets.audio import clips as audio_clips
 from mpdata.datasets.audio.aligned import check_aligned, find_aligned
 from mpdata.datasets.audio.arguments import check_feature_arguments, check_pad_value, check_peak
@@ -205,11 +206,11 @@ class AudioChunkDataset(BuiltinDataset):
             peak_of=None if check_peak(peak) is None else self._channel_rule,
         )
         signals = clips.signals
-        audio_clips.check_channels(signals, self._channel_rule, chunked=chunk_length is not None)
+        agreement.check_channels(signals, self._channel_rule, chunked=chunk_length is not None)
         if join:
-            audio_clips.require_one_dtype(signals)
+            agreement.require_one_dtype(signals)
         self._pad_value = check_pad_value("pad_value", pad_value, signals.one_of_each("dtype"))
-        self.sample_rate = audio_clips.common_rate(signals, sample_rate, resample)
+        self.sample_rate = agreement.common_rate(signals, sample_rate, resample)
         self._item_rate = rate = self.sample_rate or 0
         lengths = clips.lengths(rate)
 
@@ -225,7 +226,7 @@ class AudioChunkDataset(BuiltinDataset):
         }
         refuse(problems)
         for others in partners.values():
-            audio_clips.check_channels(others, self._channel_rule, chunk_length is not None)
+            agreement.check_channels(others, self._channel_rule, chunk_length is not None)
             check_pad_value("pad_value", pad_value, others.one_of_each("dtype"))
         self._mpdata_aligned = {key: _packed(others) for key, others in partners.items()}
 
@@ -420,7 +421,7 @@ class AudioChunkDataset(BuiltinDataset):
         signals, places = aligned or (self._clip_signals, self._clip_places)
         rule = self._channel_rule
         if self._is_verbatim:
-            return audio_clips.pick_channels(self._read(signals, places, clip, start, stop), rule)
+            return headers.pick_channels(self._read(signals, places, clip, start, stop), rule)
         first, samples, gain = self._clip_spans[clip]
         rate = signals.column("rate").item(clip)
         if aligned and rate != self._clip_signals.column("rate").item(clip):
@@ -428,7 +429,7 @@ class AudioChunkDataset(BuiltinDataset):
 
         def read(start: int, stop: int) -> np.ndarray:
             values = self._read(signals, places, clip, first + start, first + stop)
-            values = audio_clips.pick_channels(values, rule)
+            values = headers.pick_channels(values, rule)
             return values if gain == 1 else (values * np.float64(gain)).astype(values.dtype)
 
         if rate in (0, self._item_rate) or start == stop:
@@ -455,14 +456,12 @@ class AudioChunkDataset(BuiltinDataset):
                 return read_span(self._mpdata_storage, place, start, stop)
             try:
                 store.check(path, stamp)
-                reader = self._mpdata_handles.get(
-                    (path, stamp), audio_clips.open_reader, store, signal
-                )
+                reader = self._mpdata_handles.get((path, stamp), headers.open_reader, store, signal)
                 return reader.read(signal, start, stop)
             except Exception as error:
                 raise unreadable(path, error) from error
 
-        has_same_header = functools.partial(audio_clips.has_same_header, store, signal)
+        has_same_header = functools.partial(headers.has_same_header, store, signal)
         return self._mpdata_copies.read(
             store, path, signal.stamp, read, has_same_header, signal.key
         )

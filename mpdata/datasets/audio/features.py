@@ -4,7 +4,9 @@ import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from mpdata.datasets.audio.clips import FEATS, WAVE, Clip, commonest, require_same, within_limit
+from mpdata.datasets.audio.agreement import commonest, require_same
+from mpdata.datasets.audio.clips import Clip
+from mpdata.datasets.audio.headers import FEATS, WAVE, within_limit
 from mpdata.datasets.indexing import Indexer
 from mpdata.errors import ArgumentError, ReadError, RecordError, listing, unreadable
 from mpdata.formats.arrays.decoder import stored_arrays

@@ -1,4 +1,4 @@
-"""Grey and RGB JPEGs through simplejpeg, which gives Pillow's pixels in half the time."""
+"""Grey and RGB JPEGs through simplejpeg, which gives Pillow's pixels faster."""
 
 import functools
 from typing import Any

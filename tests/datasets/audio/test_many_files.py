@@ -12,8 +12,8 @@ import pytest
 import soundfile
 
 from mpdata import AudioChunkDataset, ReadError, RecordError
-from mpdata.datasets.audio.clips import clips_in
 from mpdata.datasets.audio.finder import Finder
+from mpdata.datasets.audio.headers import clips_in
 from mpdata.formats.audio import libsndfile
 from mpdata.formats.lists.text import ListText
 from mpdata.formats.spans import place_of
