@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 from torch.utils.data import DataLoader
 
+from tests import warm
+
 ROOT = Path(__file__).resolve().parents[1]
 PYTHONPATH = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 START_METHODS = sorted(multiprocessing.get_all_start_methods())
@@ -59,18 +61,26 @@ def drain(items):
         raise
 
 
-def python(*args, cwd=None, env=None, check=True, timeout=200, prefix=()):
-    """Run a new interpreter that can import this checkout."""
-    result = subprocess.run(
-        [*prefix, sys.executable, *map(str, args)],
-        cwd=cwd,
-        env={**os.environ, "PYTHONPATH": PYTHONPATH, "PYTHONUTF8": "1", **(env or {})},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-        timeout=timeout,
-    )
+def python(*args, cwd=None, env=None, check=True, timeout=200, prefix=(), fresh=False):
+    """Run a program that can import this checkout, in a process of its own.
+
+    On Linux, a script or a module starts with torch imported, unless it is to be ``fresh``.
+    """
+    args = list(map(str, args))
+    env = {**os.environ, "PYTHONPATH": PYTHONPATH, "PYTHONUTF8": "1", **(env or {})}
+    if fresh or prefix or args[0] in ("-c", "-X") or sys.platform != "linux":
+        result = subprocess.run(
+            [*prefix, sys.executable, *args],
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=timeout,
+        )
+    else:
+        result = warm.run(args, cwd, env, timeout)
     assert not check or result.returncode == 0, result.stdout + result.stderr
     return result
 

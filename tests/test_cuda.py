@@ -93,5 +93,5 @@ def test_the_reid_example_trains_under_torchrun(tmp_path):
         train_reid.main()
         shutil.copy("runs/reid/results.json", "0.json")
     """
-    _, (results,) = torchrun(tmp_path, source, "--device", "cuda", ranks=1)
+    _, (results,) = torchrun(tmp_path, source, "--device", "cuda", ranks=1, fresh=True)
     assert results["after"]["mAP"] > results["before"]["mAP"] + 0.1

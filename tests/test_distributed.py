@@ -65,7 +65,7 @@ def test_pickles_work_in_an_unrelated_process_after_the_first_has_exited(tmp_pat
                 parts = [[next(items) for _ in range(len(dataset))] for dataset in datasets]
                 pathlib.Path(name + ".items").write_bytes(pickle.dumps(parts))
     """
-    script(tmp_path / "first", first, env={"TMPDIR": str(tmp_path / "temp")})
+    script(tmp_path / "first", first, env={"TMPDIR": str(tmp_path / "temp")}, fresh=True)
     (tmp_path / "first" / "main.py").unlink()
     (tmp_path / "temp").rmdir()
     script(tmp_path / "second", second)

@@ -53,9 +53,9 @@ WATCHED = """
 """
 
 
-def run(folder, name, *options, method=QUICK, ranks=2):
+def run(folder, name, *options, method=QUICK, **launch):
     options = [*options, "--workers", 1, "--start-method", method]
-    result, reports = torchrun(folder, WATCHED, name, *options, ranks=ranks)
+    result, reports = torchrun(folder, WATCHED, name, *options, **launch)
     assert reports[0]["weights"]
     assert all(report["weights"] == reports[0]["weights"] for report in reports)
     assert [path.name for path in folder.glob("out*")] == ["out0"]

@@ -4,7 +4,7 @@ from tests.helpers import ROOT, python
 
 
 def test_each_case_fails_plain_then_works_and_leaves_no_files(tmp_path):
-    result = python(ROOT / "examples" / "quickstart.py", "--workers", 1, cwd=tmp_path)
+    result = python(ROOT / "examples" / "quickstart.py", "--workers", 1, cwd=tmp_path, fresh=True)
     open_file, dot_dict, notebook = re.findall(r"plain: +(.*)", result.stdout)
     assert re.match(r"TypeError: cannot pickle .*BufferedReader", open_file)
     assert re.match(r"KeyError: '__[gs]etstate__'", dot_dict)

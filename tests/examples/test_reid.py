@@ -43,7 +43,9 @@ def test_a_folder_that_holds_a_zip_gives_whole_batches_shifted_in_training(examp
     splits = mpdata.ReidSplits.from_folder(tmp_path / "data", dataset_class=example["ReidImages"])
     for dataset, is_shifted in ((splits.train, True), (splits.query, False)):
         plain = mpdata.ImageListDataset([(dataset[0]["impath"], 0, 0)], size=(256, 128))
-        assert torch.allclose(dataset[0]["img"], plain[0]["img"] * 2 - 1, atol=0.02) != is_shifted
+        assert (
+            torch.allclose(dataset[0]["img"], plain[0]["img"] / 127.5 - 1, atol=0.02) != is_shifted
+        )
         assert_whole_batches_match(dataset, batch_size=2)
     root = tmp_path / "data" / "a.zip"
     rows = [("0001_c1.jpg", 1, 1), ("0002_c2.jpg", 2, 2)]

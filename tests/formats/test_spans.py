@@ -86,6 +86,7 @@ def test_a_layout_that_libsndfile_disagrees_with_is_not_used(tmp_path, monkeypat
     path = write(tmp_path / "a.wav")
     layout = wav.layout(io.BytesIO(Path(path).read_bytes()))._replace(**wrong)
     monkeypatch.setattr(wav, "layout", lambda file: layout)
+    monkeypatch.setattr("mpdata.formats.audio.libsndfile._confirmed", {})
     assert not probe(LOCAL, path).pcm
     assert np.array_equal(AudioChunkDataset(path)[0]["audio"], decoded(path))
 

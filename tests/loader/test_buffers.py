@@ -139,7 +139,7 @@ def test_5000_batches_and_one_from_each_of_150_epochs_fit_256_descriptors(tmp_pa
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
         kept = list(loader("fork", 2, Numbers(5000)))
         print(all(is_whole(batch, i) for i, batch in enumerate(kept)))
-        short = loader("fork", 2, Numbers(2))
+        short = loader("fork", 1, Numbers(2))
         kept = [list(short) for _ in range(150)]
         print(all(is_whole(first, 0) and is_whole(second, 1) for first, second in kept))
     """
