@@ -58,8 +58,9 @@ def is_optional_spawn_case(item):
     return spawns and not item.get_closest_marker("spawn")
 
 
-def pytest_collection_finish():
-    # Each full collection would otherwise visit every object that the imports made.
+@pytest.fixture(scope="module", autouse=True)
+def frozen_imports():
+    """Each full collection would otherwise visit every object that the imports have made."""
     gc.collect()
     gc.freeze()
 

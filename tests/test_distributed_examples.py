@@ -106,7 +106,7 @@ def test_reid_ranks_score_as_one_process_does(tmp_path):
     (tmp_path / "images").mkdir()
     images = train_reid.make_images(tmp_path / "images", identities=15, cameras=9)
     options = ["--data", images, "--epochs", 2, "--size", 16, 16, "--batch-size", 8]
-    _, reports = run(tmp_path, "train_reid", *options)
+    _, reports = run(tmp_path, "train_reid", *options, fresh=True)
     assert together(reports, 0) == together(reports, 3) == list(range(5 * 9))
     assert len(set(together(reports, 1))) == 10 * 8
     assert reports[0]["passes"][1] != reports[0]["passes"][2]

@@ -6,6 +6,7 @@ The workers that it spawns are new interpreters.
 
 import contextlib
 import functools
+import gc
 import json
 import multiprocessing.process
 import os
@@ -15,6 +16,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import types
 
 
 def run(args, cwd, env, timeout):
@@ -56,6 +58,8 @@ def serve(descriptor):
     import numpy.random
     import torch._dynamo  # Every optimizer imports it.
 
+    gc.collect()
+    gc.freeze()  # A script's collections, and its exit, would visit all of torch.
     with socket.socket(fileno=descriptor) as line:
         while True:
             request, streams, *_ = socket.recv_fds(line, 2**18, 2)
@@ -79,14 +83,13 @@ def _become(args, cwd, env):
     os.environ.clear()
     os.environ.update(env)
     multiprocessing.process.ORIGINAL_DIR, tempfile.tempdir = cwd, None
-    main = vars(sys.modules["__main__"])
-    del main["tests"]
+    main = sys.modules["__main__"] = sys.modules["__mp_main__"] = types.ModuleType("__main__")
     if args[0] == "-m":
         sys.argv[:], sys.path[0] = args[1:], cwd
         runpy._run_module_as_main(args[1])
         return
-    path = main["__file__"] = os.path.abspath(args[0])
+    path = main.__file__ = os.path.abspath(args[0])
     sys.argv[:], sys.path[0] = args, os.path.dirname(path)
     with open(path, "rb") as file:
         code = compile(file.read(), path, "exec")
-    exec(code, main)
+    exec(code, vars(main))
