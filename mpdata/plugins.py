@@ -21,7 +21,8 @@ class Registry(Generic[T]):
         self.members: tuple[T, ...] = ()
 
     def register(self, cls: type[T]) -> type[T]:
-        members = (*self.members, cls())
+        """A class that is defined again, as when its module is reloaded, replaces itself."""
+        members = (*(one for one in self.members if repr(type(one)) != repr(cls)), cls())
         self.members = tuple(sorted(members, key=lambda one: -getattr(one, "priority", 0)))
         return cls
 

@@ -273,6 +273,19 @@ def abandon_pyav_converter() -> None:
         cache.reformatter = None  # type: ignore[union-attr]
 
 
+def abandon_imports() -> None:
+    """In a forked child, treat the imports that other threads were in the middle of as failed.
+
+    Those threads are gone, so the next import of such a module would wait for ever.
+    """
+    locks = getattr(sys.modules["_frozen_importlib"], "_module_locks", {})
+    for name, reference in locks.copy().items():
+        if getattr(reference(), "owner", None) != threading.get_ident():
+            locks.pop(name, None)
+            if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+                del sys.modules[name]
+
+
 def around_fetch(
     dataset: object, around: Callable[[Callable[[Any], Any], Any], Any], batches: object = None
 ) -> None:

@@ -3,6 +3,7 @@ import os
 import pickle
 import sys
 import threading
+import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -178,6 +179,32 @@ def test_a_fork_neither_flushes_nor_closes_a_cached_writable_handle(tmp_path):
     assert load(Collects([0, 0]), "fork") == [0, 0]
     log.close()
     assert (tmp_path / "log").read_bytes() == b"once"
+
+
+@needs_fork
+def test_forking_while_another_thread_imports_does_not_hang(tmp_path, monkeypatch):
+    class Rows(mpdata.LazyFileDataset):
+        def __getitem__(self, i):
+            return __import__("slow_module").VALUE
+
+    gate = types.SimpleNamespace(reached=threading.Event(), opened=threading.Event())
+    monkeypatch.setitem(sys.modules, "gate", gate)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "slow_module.py").write_text(
+        "import gate\n"
+        "if not gate.reached.is_set():\n"
+        "    gate.reached.set(), gate.opened.wait()\n"
+        "VALUE = 7\n"
+    )
+    dataset = Rows(["a", "b"])
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(dataset.__getitem__, 0)
+        try:
+            assert gate.reached.wait(20)
+            assert load(dataset, "fork", timeout=20) == [7, 7]
+        finally:
+            gate.opened.set()
+    assert first.result() == sys.modules.pop("slow_module").VALUE == 7
 
 
 @needs_fork

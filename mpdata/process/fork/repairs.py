@@ -75,6 +75,7 @@ class Fork:
 
     def repair(self) -> None:
         self.resume()
+        private.abandon_imports()
         private.abandon_pyav_converter()
         worker = private.ForkedWorker.find()
         try:
