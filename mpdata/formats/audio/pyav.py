@@ -182,10 +182,11 @@ class Track:
                 raise ValueError(f"it is several {name} files joined byte for byte. Split it")
             file.seek(0)
             options = {"protocol_whitelist": "none"}  # Not even "file".
+            # Before release 19, PyAV fails on a tag that is not UTF-8 unless it is told not to.
+            is_strict = int(av.__version__.partition(".")[0]) < 19
+            extra: dict[str, Any] = {"metadata_errors": "ignore"} if is_strict else {}
             try:
-                with av.open(
-                    file, "r", demuxer, container_options=options, metadata_errors="ignore"
-                ) as container:
+                with av.open(file, "r", demuxer, container_options=options, **extra) as container:
                     yield _first_track(container, name)
             except av.FFmpegError as error:
                 raise ValueError(f"FFmpeg cannot decode it as {name}: {error.strerror}") from None

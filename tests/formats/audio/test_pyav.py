@@ -117,6 +117,13 @@ def test_a_member_of_a_zip_is_read_through_its_store(tmp_path, m4a):
     assert probe(storage.of(path), path).samples == decoded_by_ffmpeg(m4a).shape[1]
 
 
+def test_a_tag_that_is_not_utf8_does_no_harm(tmp_path):
+    data = encoded(sweep(8000), "matroska", "flac", 8000)
+    assert b"Lavf" in data  # The muxer names itself in a tag.
+    path = saved(tmp_path, data.replace(b"Lavf", b"Caf\xe9"))
+    assert_reads_as(path, decoded_by_ffmpeg(data), TOLERANCE)
+
+
 def test_a_playlist_is_never_followed(tmp_path, m4a, monkeypatch):
     monkeypatch.chdir(tmp_path)
     saved(tmp_path, m4a, "real.m4a")
