@@ -94,9 +94,11 @@ def renew_locks(found: Found, cached: list[object]) -> list[Stuck]:
 def _use_sqlite(databases: Found) -> None:
     with contextlib.closing(sqlite3.connect("")) as connection:
         connection.execute("CREATE TABLE t (x)")
-    for _, database in databases:
-        with contextlib.suppress(sqlite3.Error):  # It is closed, or tied to its own thread.
-            database.execute("SELECT 1")
+        for _, database in databases:
+            # This takes the database's lock and then fails. A query could wait for that lock while
+            # it holds the GIL, which would stop the whole process.
+            with contextlib.suppress(sqlite3.Error):
+                database.backup(connection, name="no such schema")
 
 
 def _reader_works(reader: io.BufferedReader) -> bool:
