@@ -4,7 +4,9 @@ Each thread gets its own handle, because a seek and a read from two threads woul
 Eviction only lets go of a handle: one that a caller still holds stays open until they let go too.
 """
 
+import atexit
 import contextlib
+import functools
 import itertools
 import os
 import re
@@ -50,6 +52,7 @@ class Handles:
         except KeyError:
             pass
         self._used = True
+        _empty_at_exit(_pid)
         handle = _evicted.pop(slot, None)
         # Two threads must not race to open an LMDB environment, which may be open only once.
         with process_lock("lmdb") if "lmdb" in sys.modules else contextlib.nullcontext():
@@ -84,6 +87,12 @@ class Handles:
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Handles, ()
+
+
+@functools.cache
+def _empty_at_exit(pid: int) -> None:
+    """Python need not free a module's values, and HDF5 can crash on files that outlive Python."""
+    atexit.register(lambda: os.getpid() == pid and _cache.clear())
 
 
 def capacity() -> int:
