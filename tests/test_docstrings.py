@@ -20,7 +20,7 @@ RESULTS = (CheckReport, ScanReport)  # Users get these from a function, and neve
 def public_members(cls):
     """The methods and properties that mpdata gives a class, by the class that defines each."""
     for owner in (base for base in cls.__mro__ if base.__module__.startswith("mpdata.")):
-        for name, value in vars(owner).items():
+        for name, value in list(vars(owner).items()):  # Reading annotations may add to it.
             is_field = name in inspect.get_annotations(owner)
             if not name.startswith("_") and hasattr(value, "__get__") and not is_field:
                 yield f"{owner.__name__}.{name}", getattr(value, "__func__", value)

@@ -470,6 +470,8 @@ def check_classmethods(name, held, folder):
 
 def check_scan(name, report, folder):
     recorded, facts = RECORDED[name], relative(report.to_dict(), folder)
+    if seconds := (facts["audio"] or {}).get("seconds"):  # Python 3.12 changed how sum() rounds.
+        seconds["total"] = pytest.approx(seconds["total"], rel=1e-12)
     assert {key: facts[key] for key in recorded} == recorded
     assert report.ok == recorded["ok"]
     assert [error.cause for error in report.errors] == [e["cause"] for e in recorded["errors"]]

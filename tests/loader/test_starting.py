@@ -255,6 +255,8 @@ def test_a_guarded_scripts_code_shares_its_globals_and_sees_their_changes(tmp_pa
             rows = Rows([0])
             rows.config, rows.shift = config, lambda x: LOCK and x + OFFSET
             context = multiprocessing.get_context("{PICKLING}")
+            if "{PICKLING}" == "forkserver":  # A recent Python's server would import this script.
+                context.set_forkserver_preload([])
             options = dict(num_workers=1, worker_init_fn=start, multiprocessing_context=context)
             [item] = mpdata.DataLoader(rows, None, **options)
             assert item == [110, 99_999, 499_999, True, True, False], item

@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 import pytest
 import soundfile
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import Subset, TensorDataset
@@ -115,7 +116,7 @@ def test_the_loader_advances_the_epoch_and_resumes():
 @pytest.mark.parametrize(
     ("dataset", "options", "message"),
     [
-        (TensorDataset(), {}, "Cannot find the blocks of this TensorDataset"),
+        (TensorDataset(torch.zeros(1)), {}, "Cannot find the blocks of this TensorDataset"),
         ([[1], [1, 2]], {}, "Cannot find the blocks of this list"),
         ([], {}, "dataset is empty"),
         ([1], {"blocks": 0}, "blocks must be an int"),

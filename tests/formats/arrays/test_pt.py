@@ -84,6 +84,7 @@ def test_a_tensor_that_is_loaded_whole_gives_rows_and_windows(tmp_path, tensor):
     assert (mpdata.ArrayDataset(tmp_path / "a.pt", "x", window=2)[1]["x"] == tensor[1:]).all()
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="this torch may read values to find a shape")
 def test_a_lone_tensor_is_not_fetched_whole(tmp_path, web):  # noqa: F811
     torch.save(rows := torch.arange(2.0**21).reshape(-1, 16), tmp_path / "a.pt")
     dataset = mpdata.ArrayDataset(f"{web.upload(tmp_path)}/a.pt")
