@@ -291,6 +291,7 @@ def main():
 
     after, audio = validate(generator, validation, args.device)
     if RANKS > 1:
+        del trained_g, trained_d  # If they free the process group themselves, torch may deadlock.
         dist.barrier()  # or torch 2.4 may deadlock as it frees the last gather
         dist.destroy_process_group()
     if RANK > 0:

@@ -265,6 +265,7 @@ def main():
                     bar.write(f"step {step}: validation {halfway:.3f}")
     after = validate(model, validation, args.device)
     if RANKS > 1:
+        del trained  # If it frees the process group itself, torch may deadlock.
         dist.barrier()  # or torch 2.4 may deadlock as it frees the last gather
         dist.destroy_process_group()
     if RANK > 0:
