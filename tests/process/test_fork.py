@@ -222,7 +222,9 @@ def test_workers_reach_the_stores_of_torch_distributed(monkeypatch):
     def serve():
         listener = socket.create_server(("127.0.0.1", 0))
         port = listener.getsockname()[1]
-        return dist.TCPStore("127.0.0.1", port, 1, True, master_listen_fd=listener.detach())
+        # Torch 2.4's libuv server cannot take a socket that listens already.
+        options = {"master_listen_fd": listener.detach(), "use_libuv": torch.__version__ >= "2.10"}
+        return dist.TCPStore("127.0.0.1", port, 1, True, **options)
 
     def rank():
         default, other = serve(), serve()
@@ -248,10 +250,19 @@ def test_lmdb_environments_beyond_the_first_search_are_opened_again(tmp_path):
     assert ours(dataset) == in_a_process(lambda: [dataset[i] for i in range(320)]) == expected
 
 
-def test_every_record_gets_the_new_lmdb_environment(files):
+@pytest.mark.parametrize(
+    ("wrap", "unwrap"),
+    [
+        (lambda value: Items(value, None), lambda record: record.value),
+        (lambda value: {"value": value}, lambda record: record["value"]),
+        (lambda value: (value, 0), lambda record: record[0]),
+    ],
+    ids=["object", "dict", "tuple"],
+)
+def test_every_record_gets_the_new_lmdb_environment(files, wrap, unwrap):
     environment = open_plain("lmdb", files["lmdb"])
-    records = [Items(environment, None) for _ in range(200)]
-    rows = Items(records, lambda records, i: read("lmdb", records[i].value, 2), 200)
+    records = [wrap(environment) for _ in range(200)]
+    rows = Items(records, lambda records, i: read("lmdb", unwrap(records[i]), 2), 200)
     assert ours(rows) == [ROWS[2].tobytes()] * 200
 
 

@@ -16,6 +16,7 @@ def rebind(pairs: list[tuple[Any, Any]], known: list[Any]) -> None:
     if not pairs:
         return
     new = {id(old): value for old, value in pairs}
+    known += _neighbours(known, set(new))
     known_ids, rebuilt = set(map(id, known)), []
     holders = {id(one): one for one in (*known, *gc.get_referrers(*[old for old, _ in pairs]))}
     for holder in holders.values():
@@ -42,3 +43,11 @@ def rebind(pairs: list[tuple[Any, Any]], known: list[Any]) -> None:
             if id(value) in new:
                 (setattr if is_class else object.__setattr__)(holder, name, new[id(value)])
     rebind(rebuilt, known)
+
+
+def _neighbours(known: list[Any], old: set[int]) -> list[Any]:
+    """All the records of a container in which one holds a handle. The search saw only a sample."""
+    parts = ((one, (*gc.get_referents(one), *attributes(one).values())) for one in known)
+    holding = {id(one) for one, values in parts if not old.isdisjoint(map(id, values))}
+    contents = (gc.get_referents(one) for one in known if type(one) in (list, tuple, dict))
+    return [one for items in contents if not holding.isdisjoint(map(id, items)) for one in items]
