@@ -1,3 +1,4 @@
+import contextlib
 import io
 import os
 import struct
@@ -124,12 +125,14 @@ def test_any_header_gives_what_soundfile_gives_or_an_error(
     path.write_bytes(damaged[:kept])
     try:
         signal = probe(LOCAL, str(path))
-    except ReadError:
-        with pytest.raises(soundfile.LibsndfileError):
-            decoded(path)
+    except ReadError as error:
+        if "of audio that its header states" not in str(error):  # soundfile would drop the rest.
+            with pytest.raises(soundfile.LibsndfileError):
+                decoded(path)
     else:
         if signal.pcm:
-            assert_spans_equal_soundfile(signal)
+            with contextlib.suppress(soundfile.LibsndfileError):  # mpdata mends some headers.
+                assert_spans_equal_soundfile(signal)
 
 
 def save_hdf5(path, array):
