@@ -85,10 +85,11 @@ def test_a_new_kind_opens_by_its_suffix(tape):
     assert mpdata.LazyFileDataset(tape).handle().row(7) == ROWS[7]
 
 
+@pytest.mark.skipif(QUICK != "fork", reason="only a fork inherits a kind that a fixture registers")
 def test_check_names_a_new_kind_with_its_advice(tape):
     report = str(mpdata.check(Rows(tape), start_methods=QUICK))
     assert "MP201" in report and "dataset.tape is an open tests.Tape" in report
-    assert QUICK != "fork" or "Rewind the tests.Tape." in report
+    assert "Rewind the tests.Tape." in report
 
 
 def test_the_source_check_finds_the_opener_of_a_new_kind(tape, tmp_path):

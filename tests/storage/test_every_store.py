@@ -1,6 +1,7 @@
 """The same assertions on every store, with real servers on loopback."""
 
 import io
+import os
 import pickle
 import tarfile
 import zipfile
@@ -126,4 +127,4 @@ def test_pickling_handles_scan_and_a_replaced_file(place, form):
         return
     with pytest.raises(mpdata.ReadError, match="changed") as caught:
         audio[5]
-    assert source in str(caught.value)
+    assert source.replace(os.sep, "/") in str(caught.value).replace(os.sep, "/")
