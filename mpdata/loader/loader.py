@@ -24,7 +24,7 @@ from mpdata.loader.threads import ThreadPass, uses_threads
 from mpdata.loader.whole import WholeBatches
 from mpdata.loader.worker_setup import SetupAttribute, WorkerSetup
 from mpdata.process.epoch import PinnedEpochs
-from mpdata.process.private import PERSISTENT_ITERATOR, around_fetch
+from mpdata.process.private import PERSISTENT_ITERATOR, around_fetch, notice_deaths
 
 T = TypeVar("T", covariant=True)
 DATA_PIPES = tuple(
@@ -133,6 +133,8 @@ class DataLoader(torch.utils.data.DataLoader[T]):
                     parts["dataset"] = SetupAttribute(setup, "dataset")
             with starting(method):
                 batches = self._start(order, **parts)
+            if method == "forkserver":
+                notice_deaths(batches)
         if self.persistent_workers:
             vars(self).update({"_persistent": (setup, order), PERSISTENT_ITERATOR: batches})
         return LoaderIterator(self, batches, where, pass_epoch, setup)

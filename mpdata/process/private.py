@@ -1,14 +1,18 @@
 """Every private name of another library that mpdata uses. Tests pin each one."""
 
 import ctypes
+import functools
 import gc
 import io
 import logging
+import os
 import pickle
+import select
 import socket
 import sys
 import threading
 import types
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -243,6 +247,26 @@ def next_in_steps(batches: Any, longest: float, on_silence: Callable[[float], No
         return next(batches)
     finally:
         del batches._try_get_data  # The cycle would keep the workers of a dropped pass alive.
+
+
+def notice_deaths(batches: Any) -> None:
+    """Keep torch's iterator from waiting for the rest of a message whose worker has died.
+
+    Torch relies on a signal for this, and gets none for the children of a forkserver.
+    """
+    reader: Any = getattr(getattr(batches, "_worker_result_queue", None), "_reader", None)
+    if not hasattr(reader, "_recv") or not hasattr(select, "poll"):
+        return
+    workers, pipe = batches._workers, select.poll()
+    pipe.register(reader.fileno(), select.POLLIN)
+
+    def read(descriptor: int, size: int) -> bytes:
+        while not pipe.poll(500):
+            if any(worker.exitcode for worker in workers):
+                raise EOFError("A worker died as it sent a batch.")  # Torch then names it.
+        return os.read(descriptor, size)
+
+    reader._recv = functools.partial(type(reader)._recv, weakref.proxy(reader), read=read)
 
 
 def awaited_worker(batches: Any) -> tuple[int, int] | None:

@@ -164,3 +164,23 @@ def test_spawn_cures_a_lock_that_was_held_at_the_fork():
             Calls(take_the_lock), None, num_workers=1, multiprocessing_context="spawn"
         )
         assert list(loader) == [0, 1, 2, 3]
+
+
+class FillsThePipe:
+    def __len__(self):
+        return 100
+
+    def __getitem__(self, index):
+        return os.getpid(), bytes(1_000_000)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="a Windows pipe carries whole messages")
+@pytest.mark.timeout(90)
+def test_a_worker_that_is_killed_in_the_middle_of_a_message_is_named(start_method):
+    options = {"num_workers": 1, "multiprocessing_context": start_method}
+    batches = iter(mpdata.DataLoader(FillsThePipe(), None, **options))
+    pid, _ = next(batches)
+    time.sleep(0.3)  # The worker has begun to write the next item, and waits for room.
+    with pytest.raises(RuntimeError, match=rf"DataLoader worker \(pid.*{pid}"):
+        os.kill(pid, signal.SIGKILL)
+        list(batches)
