@@ -92,7 +92,7 @@ class Handles:
 @functools.cache
 def _empty_at_exit(pid: int) -> None:
     """Python need not free a module's values, and HDF5 can crash on files that outlive Python."""
-    atexit.register(lambda: os.getpid() == pid and _cache.clear())
+    atexit.register(lambda: _cache.clear() if os.getpid() == pid else None)
 
 
 def capacity() -> int:
