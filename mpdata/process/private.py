@@ -152,7 +152,10 @@ class ForkedWorker:
         self._process = process
         names = process._target.__code__.co_varnames
         self._args = dict(zip(names, process._args, strict=False))
-        self.dataset, self.count = self._args["dataset"], self._args["num_workers"]
+        # Later releases of torch pass the dataset in a list, which the loop empties.
+        self._holder = self._args.get("dataset_holder")
+        self.dataset = self._holder[0] if self._holder else self._args["dataset"]
+        self.count = self._args["num_workers"]
         self.collate_fn, self.init_fn = self._args["collate_fn"], self._args["init_fn"]
 
     @classmethod
@@ -168,12 +171,14 @@ class ForkedWorker:
         code = getattr(getattr(process, "_target", None), "__code__", None)
         names = code.co_varnames[: len(process._args)] if code else ()
         # The names also fit copies of torch's loop, such as torchdata's.
-        needed = {"dataset", "data_queue", "collate_fn", "init_fn", "num_workers"}
-        return cls(process) if needed <= set(names) else None
+        needed = {"data_queue", "collate_fn", "init_fn", "num_workers"}
+        has_dataset = "dataset" in names or "dataset_holder" in names
+        return cls(process) if has_dataset and needed <= set(names) else None
 
     def replace_dataset(self, dataset: object) -> None:
         """Have the worker read this instead, and run no ``worker_init_fn``."""
-        self._process._args = tuple({**self._args, "dataset": dataset, "init_fn": None}.values())
+        given = {"dataset_holder": [dataset]} if self._holder else {"dataset": dataset}
+        self._process._args = tuple({**self._args, **given, "init_fn": None}.values())
 
     def add_to_errors(self, notes: Callable[[str], list[str]]) -> None:
         """Add ``notes(traceback)`` to the message of each error that the worker sends."""
