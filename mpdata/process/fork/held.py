@@ -84,10 +84,10 @@ def renew_locks(found: Found, cached: list[object]) -> list[Stuck]:
     readers = [pair for pair in reversed(found) if issubclass(type(pair[1]), io.BufferedReader)]
     stuck = [_locked(path, reader) for path, reader in readers if not _reader_works(reader)]
     databases = [pair for pair in found if issubclass(type(pair[1]), sqlite3.Connection)]
-    # SQLite also has locks for the whole process, which a cached connection may have held.
-    used = databases or [("SQLite", h) for h in cached if issubclass(type(h), sqlite3.Connection)]
-    if used and not _finishes(lambda: _use_sqlite(databases)):
-        stuck += [_locked(path, database) for path, database in used]
+    # SQLite also has locks for each file and for the process, which a cached connection may hold.
+    kept = [("SQLite", h) for h in cached if issubclass(type(h), sqlite3.Connection)]
+    if (databases or kept) and not _finishes(lambda: _use_sqlite(databases + kept)):
+        stuck += [_locked(path, database) for path, database in databases or kept]
     return stuck
 
 
